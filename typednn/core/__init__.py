@@ -1,0 +1,1 @@
+"""Records, trees of records and run-time shape checks."""

@@ -1,0 +1,21 @@
+"""The names that shape annotations are written with."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from jaxtyping import Bool, Float, Real, Shaped, UInt32
+from jaxtyping import Integer as Int
+
+__all__ = ["Array", "Bool", "Dim", "Float", "Int", "Real", "Shaped", "UInt32"]
+
+Array: TypeAlias = np.ndarray
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Dim:
+    """Says which axis an argument of `init` sets: `in_features: Annotated[int, Dim("in")]`."""
+
+    name: str

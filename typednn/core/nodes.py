@@ -1,0 +1,43 @@
+"""The containers that trees are made of: records, dataclasses, tuples, lists and dictionaries."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, np.ndarray | np.generic)
+
+
+def is_record(value: object) -> bool:
+    return hasattr(type(value), "_field_names")
+
+
+def is_layer(value: object) -> bool:
+    return dataclasses.is_dataclass(type(value)) and hasattr(value, "forward")
+
+
+def children(node: Any) -> list[tuple[str, Any]] | None:
+    """Each child with the text that reaches it, such as ".bias" or "[0]"; None for a leaf."""
+    if dataclasses.is_dataclass(type(node)):
+        return [(f".{f.name}", getattr(node, f.name)) for f in dataclasses.fields(node)]
+    if isinstance(node, tuple) and hasattr(node, "_fields"):
+        return [(f".{name}", item) for name, item in zip(node._fields, node)]
+    if isinstance(node, tuple | list):
+        return [(f"[{index}]", item) for index, item in enumerate(node)]
+    if isinstance(node, dict):
+        return [(f"[{key!r}]", item) for key, item in node.items()]
+    return None
+
+
+def walk(node: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Every node of a tree with its path, parents first."""
+    yield path, node
+    for step, child in children(node) or ():
+        yield from walk(child, path + step)
+
+
+def path_to(root: Any, target: Any) -> str | None:
+    return next((path for path, node in walk(root) if node is target), None)
