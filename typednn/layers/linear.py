@@ -1,0 +1,58 @@
+"""The fully connected layer."""
+
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from typednn.core.annotations import Array, Dim, Float
+from typednn.core.checked import checked
+from typednn.core.record import field, record
+from typednn.core.settings import require_count
+from typednn.layers.context import Context
+from typednn.layers.parameters import as_rows, he_uniform
+from typednn.ops.random import Seed
+
+
+@record
+class LinearCache:
+    x: Float[Array, "*batch in"]
+
+
+@record
+class Linear:
+    """y = x @ weight + bias, along the last axis."""
+
+    weight: Float[Array, "in out"]
+    bias: Float[Array, "1 out"] = field(role="no_decay")
+
+    @staticmethod
+    def init(
+        in_features: Annotated[int, Dim("in")],
+        out_features: Annotated[int, Dim("out")],
+        *,
+        rng: Seed,
+        dtype: DTypeLike = np.float32,
+    ) -> "Linear":
+        """He-uniform weights and a bias of zeros."""
+        require_count("in_features", in_features)
+        require_count("out_features", out_features)
+        weight = he_uniform((in_features, out_features), in_features, rng, dtype)
+        return Linear(weight, np.zeros((1, out_features), dtype))
+
+    @checked
+    def forward(
+        self, x: Float[Array, "*batch in"], ctx: Context
+    ) -> tuple[Float[Array, "*batch out"], LinearCache]:
+        y = as_rows(x) @ self.weight + self.bias
+        return y.reshape(*x.shape[:-1], y.shape[-1]), LinearCache(x)
+
+    @checked
+    def backward(
+        self, cache: LinearCache, grad: Float[Array, "*batch out"]
+    ) -> tuple[Float[Array, "*batch in"], "Linear"]:
+        x, g = as_rows(cache.x), as_rows(grad)
+        grad_x = g @ self.weight.T
+        grad_weight = x.T @ g
+        grad_bias = g.sum(axis=0, keepdims=True)
+        return grad_x.reshape(cache.x.shape), Linear(grad_weight, grad_bias)

@@ -1,0 +1,102 @@
+"""What a layer is, and the two functions that run one."""
+
+from typing import Any, Protocol, Self, TypeVar, runtime_checkable
+
+import numpy as np
+
+from typednn.core.annotations import Array
+from typednn.core.checked import require_cache
+from typednn.core.nodes import is_array, is_layer, walk
+from typednn.core.structure import structure_of
+from typednn.core.tree import map_leaves
+from typednn.layers.context import Context
+
+Cache = TypeVar("Cache")
+Output = TypeVar("Output")
+Grads = TypeVar("Grads")
+Cache_co = TypeVar("Cache_co", covariant=True)
+Cache_contra = TypeVar("Cache_contra", contravariant=True)
+Array_co = TypeVar("Array_co", covariant=True)
+Grads_co = TypeVar("Grads_co", covariant=True)
+
+_EVALUATION = Context()
+
+
+@runtime_checkable
+class Layer(Protocol):
+    """Any record with these two methods.
+
+    A layer that shortens or removes the time axis also has `output_mask(self, mask)`.
+    """
+
+    def forward(self, x: Any, ctx: Context, /) -> tuple[object, object]:
+        """Return the output, and a cache of whatever `backward` will need."""
+
+    def backward(self, cache: Any, grad: Any, /) -> tuple[object, Self]:
+        """Return the gradient of the input, and a layer of this type that holds the others."""
+
+
+class HasForward(Protocol[Array_co, Cache_co]):
+    def forward(self, x: Any, ctx: Context, /) -> tuple[Array_co, Cache_co]: ...
+
+
+class HasBackward(Protocol[Cache_contra, Array_co, Grads_co]):
+    def backward(self, cache: Cache_contra, grad: Any, /) -> tuple[Array_co, Grads_co]: ...
+
+
+def forward(
+    layer: HasForward[Output, Cache], x: object, ctx: Context | None = None
+) -> tuple[Output, Cache]:
+    """Run `layer` on `x`; without a context, in evaluation mode.
+
+    Floating-point inputs take the dtype of the layer's parameters.
+    """
+    return layer.forward(_in_precision_of(layer, x), ctx or _EVALUATION)
+
+
+def backward(
+    layer: HasBackward[Cache, Output, Grads], cache: Cache, grad: object
+) -> tuple[Output, Grads]:
+    """The gradients of the input and of the parameters, given that of the output."""
+    if cache is None:
+        require_cache(layer)
+    return layer.backward(cache, _in_precision_of(layer, grad))
+
+
+def output_mask(layer: object, mask: Array | None) -> Array | None:
+    """Which positions of the layer's output are real, given those of its input."""
+    if mask is None or not hasattr(layer, "output_mask"):
+        return mask
+    shortened: Array | None = layer.output_mask(mask)
+    return shortened
+
+
+def _in_precision_of(layer: object, data: Any) -> Any:
+    dtype = structure_of(layer).precision
+    if dtype is None or (type(data) is np.ndarray and data.dtype == dtype):
+        return data
+    return map_leaves(lambda x: x.astype(dtype, copy=False) if x.dtype.kind == "f" else x, data)
+
+
+def require_layer(name: str, layer: object) -> None:
+    if isinstance(layer, type):
+        advice = ".init(...)" if hasattr(layer, "init") else "()"
+        raise TypeError(f"{name} is a class: did you mean {layer.__name__}{advice}?")
+    if not (is_layer(layer) and hasattr(layer, "backward")):
+        raise TypeError(
+            f"{name} is of type {type(layer).__name__}, "
+            "but a layer is a @tn.record with the methods forward and backward"
+        )
+
+
+def refuse_shared_parameters(model: object) -> None:
+    """Two uses of one record would be trained apart, which is never what was meant."""
+    first_use: dict[int, str] = {}
+    for path, node in walk(model, "model"):
+        owns_arrays = hasattr(node, "_field_names") and any(map(is_array, vars(node).values()))
+        if owns_arrays and first_use.setdefault(id(node), path) != path:
+            raise ValueError(
+                f"{first_use[id(node)]} and {path} are the same {type(node).__name__}, and its two "
+                "copies would drift apart in training. Call init for each; or, to tie weights, "
+                "let one record own them and sum both gradients."
+            )

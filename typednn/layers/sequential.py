@@ -1,0 +1,125 @@
+"""Layers in a row."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar, TypeVarTuple, overload
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from typednn.core.annotations import Array
+from typednn.core.checked import require_cache
+from typednn.core.errors import ShapeError
+from typednn.core.flow import Flow, flow_through
+from typednn.core.record import assemble, record
+from typednn.core.running import layer_path
+from typednn.layers.activations import ReLU
+from typednn.layers.context import Context
+from typednn.layers.linear import Linear
+from typednn.layers.protocol import Layer, output_mask, refuse_shared_parameters, require_layer
+from typednn.ops.random import Seed
+
+Layers = TypeVarTuple("Layers")
+Activation = TypeVar("Activation", bound=Layer)
+
+
+@record
+class SequentialCache(Generic[*Layers]):
+    caches: tuple[object, ...]
+
+
+@record
+class Sequential(Generic[*Layers]):
+    """Each layer's output is the next one's input."""
+
+    layers: tuple[*Layers]
+
+    def __post_init__(self) -> None:
+        for index, layer in enumerate(self._layers):
+            require_layer(f"layers[{index}]", layer)
+        refuse_shared_parameters(self)
+
+    def forward(self, x: Any, ctx: Context) -> tuple[Array, SequentialCache[*Layers]]:
+        caches = []
+        for index, layer in enumerate(self._layers):
+            try:
+                x, cache = layer.forward(x, ctx.child(index))
+            except ShapeError as error:
+                raise self._with_origin(error, index) from error.__cause__
+            caches.append(cache)
+            if ctx.mask is not None:
+                ctx = ctx.with_mask(output_mask(layer, ctx.mask))
+        return x, SequentialCache(tuple(caches))
+
+    def backward(
+        self, cache: SequentialCache[*Layers], grad: Any
+    ) -> tuple[Array, "Sequential[*Layers]"]:
+        if not isinstance(cache, SequentialCache) or len(cache.caches) != len(self.layers):
+            self._refuse_cache(cache)
+        grads = []
+        for layer, layer_cache in zip(self._layers[::-1], cache.caches[::-1]):
+            grad, layer_grads = layer.backward(layer_cache, grad)
+            grads.append(layer_grads)
+        return grad, assemble(type(self), [tuple(grads[::-1])])
+
+    def output_mask(self, mask: Array | None) -> Array | None:
+        for layer in self._layers:
+            mask = output_mask(layer, mask)
+        return mask
+
+    def flow(self, flow: Flow, path: str) -> Flow:
+        for index, layer in enumerate(self._layers):
+            flow = flow_through(layer, flow, f"{path}.layers[{index}]")
+        return flow
+
+    def check_shapes(self) -> None:
+        self.flow(Flow(), "model")
+
+    @property
+    def _layers(self) -> tuple[Layer, ...]:
+        layers: Any = self.layers
+        return layers  # type: ignore[no-any-return]
+
+    def _with_origin(self, error: ShapeError, index: int) -> ShapeError:
+        """Add to `error` which layer made the input that `layers[index]` refused."""
+        mismatch = getattr(error, "mismatch", None)
+        if mismatch and mismatch.layer is self.layers[index] and mismatch.is_about_input:
+            before = assemble(Sequential, [self.layers[:index]])
+            origin = before.flow(Flow(), layer_path(self) or "model").origin
+            error.args = mismatch.coming_from(origin).error().args
+        return error
+
+    def _refuse_cache(self, cache: object) -> None:
+        if cache is None:
+            require_cache(self)
+        raise TypeError("this cache is another layer's: pass the one that forward returned")
+
+
+def sequential(*layers: *Layers) -> Sequential[*Layers]:
+    """Chain `layers`. Widths that do not chain are refused now, before any data."""
+    return Sequential(layers)
+
+
+@overload
+def mlp(
+    sizes: Sequence[int], *, rng: Seed, dtype: DTypeLike = ...
+) -> Sequential[*tuple[Linear, *tuple[Linear | ReLU, ...]]]: ...
+@overload
+def mlp(
+    sizes: Sequence[int], *, activation: Activation, rng: Seed, dtype: DTypeLike = ...
+) -> Sequential[*tuple[Linear, *tuple[Linear | Activation, ...]]]: ...
+def mlp(
+    sizes: Sequence[int],
+    *,
+    activation: Layer | None = None,
+    rng: Seed,
+    dtype: DTypeLike = np.float32,
+) -> Any:
+    """Linear layers of these widths, with `activation` (ReLU by default) between them."""
+    if len(sizes) < 2:
+        raise ValueError(f"sizes needs an input and an output width, but is {list(sizes)}")
+    generator = np.random.default_rng(rng)
+    layers: list[Layer] = []
+    for width, next_width in itertools.pairwise(sizes):
+        layers += [Linear.init(width, next_width, rng=generator, dtype=dtype), activation or ReLU()]
+    return sequential(*layers[:-1])

@@ -1,0 +1,45 @@
+"""Weighted means, and the guards that every loss shares. These never go off."""
+
+import numpy as np
+
+from typednn.core.annotations import Array, DType, Shape
+from typednn.core.errors import ShapeError
+from typednn.core.report import reshape_advice
+from typednn.ops.require import require
+
+
+def require_shape(loss: object, name: str, array: Array, shape: Shape) -> None:
+    """Refuse to broadcast: (n, 1) against (n,) would quietly compare all pairs."""
+    if array.shape != shape:
+        problem = f"{type(loss).__name__}: {name} has shape {array.shape}, but must have {shape}"
+        raise ShapeError("\n".join([problem, *reshape_advice(name, array.shape, shape)]))
+
+
+def as_float(x: Array) -> Array:
+    """Integers wrap round when subtracted or squared, so they become floats first."""
+    return x if x.dtype.kind == "f" else x.astype(np.float64)
+
+
+def spread(weight: Array, shape: Shape, dtype: DType) -> Array:
+    """One weight for each element of `shape`, from weights for its leading axes."""
+    if weight.shape != shape[: weight.ndim]:
+        raise ShapeError(
+            f"weight has shape {weight.shape}, but must match the leading axes of {shape}"
+        )
+    if weight.dtype.kind != "b":
+        require(
+            (weight >= 0) & (weight < np.inf), "weights must be finite and not negative", weight
+        )
+    column = weight.astype(dtype).reshape(weight.shape + (1,) * (len(shape) - weight.ndim))
+    return np.broadcast_to(column, shape)
+
+
+def weighted(values: Array, weight: Array | None) -> Array:
+    """`values * weight`, where no weight means no part, even for padding that is NaN."""
+    return values if weight is None else np.where(weight != 0, values, 0) * weight
+
+
+def per_weight(total: Array, total_weight: Array) -> Array:
+    """`total / total_weight`; with nothing to weigh, the total is zero and stays so."""
+    mean: Array = total / (total_weight + (total_weight == 0))
+    return mean

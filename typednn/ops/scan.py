@@ -1,0 +1,58 @@
+"""A loop over time that compiles once, however long it is."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from typednn.core.dispatch import primitive
+from typednn.core.errors import ShapeError
+from typednn.core.structure import structure_of
+
+Carry = TypeVar("Carry")
+Output = TypeVar("Output")
+
+
+@primitive
+def scan(
+    step: Callable[[Carry, Any], tuple[Carry, Output]],
+    carry: Carry,
+    inputs: Any,
+    *,
+    reverse: bool = False,
+) -> tuple[Carry, Output]:
+    """Run `carry, output = step(carry, inputs[t])` along the first axis, and stack the outputs.
+
+    Each is an array, or a tuple of arrays and None. The carry must keep its shapes and dtypes. With
+    `reverse`, time runs backwards; output `t` still belongs to input `t`.
+    """
+    layout = structure_of(inputs)
+    arrays = layout.flatten(inputs)
+    times = range(scan_length(inputs))
+    outputs: list[Any] = [None] * len(times)
+    for t in reversed(times) if reverse else times:
+        new_carry, outputs[t] = step(carry, layout.build([array[t] for array in arrays]))
+        if t == times[-reverse]:
+            require_same_carry(carry, new_carry)
+        carry = new_carry
+    stacked = structure_of(outputs[0])
+    columns = zip(*map(stacked.flatten, outputs))
+    return carry, stacked.build([np.stack(column) for column in columns])
+
+
+def scan_length(inputs: Any) -> int:
+    lengths = {leaf.shape[:1] for leaf in structure_of(inputs).leaves}
+    if len(lengths) != 1 or lengths & {(), (0,)}:
+        raise ShapeError(
+            f"scan needs inputs whose first axes have one length above 0, not {sorted(lengths)}"
+        )
+    return lengths.pop()[0]
+
+
+def require_same_carry(before: Any, after: Any) -> None:
+    old, new = (
+        [f"{leaf.dtype}{list(leaf.shape)}" for leaf in structure_of(carry).leaves]
+        for carry in (before, after)
+    )
+    if old != new:
+        raise ShapeError(f"scan's step must keep its carry as it is, but {old} became {new}")

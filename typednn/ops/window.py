@@ -1,0 +1,61 @@
+"""The geometry that convolution and pooling share. Images are "batch height width channels"."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from typednn.core.annotations import Array, DType, Shape
+
+Pair: TypeAlias = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Window:
+    """Each field is for the height, then the width; `padding` is before and after for each."""
+
+    size: Pair
+    stride: Pair = (1, 1)
+    padding: tuple[Pair, Pair] = ((0, 0), (0, 0))
+    dilation: Pair = (1, 1)
+
+    @property
+    def span(self) -> Pair:
+        """The extent that one window covers, gaps included."""
+        height, width = ((n - 1) * gap + 1 for n, gap in zip(self.size, self.dilation))
+        return height, width
+
+    def padded_size(self, size: Shape) -> Pair:
+        height, width = (n + sum(padding) for n, padding in zip(size, self.padding))
+        return height, width
+
+    def output_size(self, size: Shape) -> Pair:
+        height, width = (
+            (n - span) // stride + 1
+            for n, span, stride in zip(self.padded_size(size), self.span, self.stride)
+        )
+        return height, width
+
+    def patches(self, images: Array, fill: float = 0) -> Array:
+        """A view, "batch out_height out_width kh kw channels", of the padded images."""
+        if self.padding != ((0, 0), (0, 0)):
+            images = np.pad(images, ((0, 0), *self.padding, (0, 0)), constant_values=fill)
+        (down, across), (gap_down, gap_across) = self.stride, self.dilation
+        view = sliding_window_view(images, self.span, axis=(1, 2))
+        return view[:, ::down, ::across, :, ::gap_down, ::gap_across].transpose(0, 1, 2, 4, 5, 3)
+
+    def taps(self) -> list[Pair]:
+        """The positions in a window, row by row."""
+        return [(i, j) for i in range(self.size[0]) for j in range(self.size[1])]
+
+    def overlap_add(self, parts: Iterable[Array], shape: Shape, dtype: DType) -> Array:
+        """The transpose of `patches`: add what each tap holds back to the pixels it came from."""
+        total = np.zeros((shape[0], *self.padded_size(shape[1:3]), shape[3]), dtype)
+        (down, across), (gap_down, gap_across) = self.stride, self.dilation
+        for (i, j), part in zip(self.taps(), parts):
+            pixels = total[:, i * gap_down :: down, j * gap_across :: across]
+            pixels[:, : part.shape[1], : part.shape[2]] += part
+        (top, _), (left, _) = self.padding
+        return total[:, top : top + shape[1], left : left + shape[2]]

@@ -1,0 +1,46 @@
+"""Stochastic gradient descent."""
+
+import numpy as np
+
+from typednn.core.annotations import Array, Float, Int
+from typednn.core.checked import checked
+from typednn.core.record import field, record
+from typednn.core.settings import require_range
+from typednn.optimizers.arraywise import Arraywise, flush_subnormal
+
+
+@record
+class SGD(Arraywise[Array | None]):
+    """velocity = momentum * velocity + grad; param = param - lr * velocity."""
+
+    momentum: float = field(default=0.0, kw_only=True)
+    nesterov: bool = field(default=False, kw_only=True)
+    weight_decay: float = field(default=0.0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range("momentum", self.momentum, 0, 1)
+        require_range("weight_decay", self.weight_decay)
+        if self.nesterov and not self.momentum:
+            raise ValueError("nesterov needs a momentum above 0")
+
+    def init_array(self, param: Array) -> Array | None:
+        return np.zeros_like(param) if self.momentum else None
+
+    @checked
+    def update_array(
+        self,
+        param: Float[Array, "*shape"],
+        grad: Float[Array, "*shape"],
+        slot: Float[Array, "*shape"] | None,
+        lr: Float[Array, ""],
+        count: Int[Array, ""],
+        decays: bool,
+    ) -> tuple[Float[Array, "*shape"], Float[Array, "*shape"] | None]:
+        if decays and self.weight_decay:
+            grad = grad + self.weight_decay * param
+        if slot is None:
+            return param - lr * grad, None
+        velocity = flush_subnormal(self.momentum * slot + grad)
+        direction = grad + self.momentum * velocity if self.nesterov else velocity
+        return param - lr * direction, velocity
