@@ -1,0 +1,118 @@
+"""Sums, extremes and what is built from them."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from typednn.graph.tape import emit, refuse
+from typednn.graph.tracer import Tracer, computed, lift, traces
+from typednn.ops.scan import scan
+
+
+def _axes(x: Any, axis: Any) -> tuple[int, ...]:
+    return tuple(range(x.ndim) if axis is None else sorted(normalize_axis_tuple(axis, x.ndim)))
+
+
+def _count(x: Any, axis: Any) -> int:
+    return math.prod(x.shape[a] for a in _axes(x, axis))
+
+
+def _reduce(op: str, x: Any, axis: Any, keepdims: bool, dtype: Any, result: Any = None) -> Any:
+    axes = _axes(x, axis)
+    shape = tuple(1 if a in axes else n for a, n in enumerate(x.shape) if keepdims or a not in axes)
+    if not _count(x, axis):  # NumPy has the answer, or the error
+        empty = getattr(np, op)(np.zeros(x.shape, dtype), axis=axis, keepdims=keepdims)
+        return computed(lift(empty, result or dtype))
+    node = lift(x, np.dtype(dtype))
+    return computed(emit(op, (node,), shape, result or dtype, axes=axes, keepdims=bool(keepdims)))
+
+
+def _total(op: str, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    return _reduce(op, a, axis, keepdims, np.zeros(1, a.dtype).sum(dtype=dtype).dtype)
+
+
+def _extreme(
+    op: str, a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None
+) -> Any:
+    if initial is None:
+        return _reduce(op, a, axis, keepdims, a.dtype)
+    if not _count(a, axis):
+        return _total("sum", a, axis, a.dtype, keepdims=keepdims) + a.dtype.type(initial)
+    combine = np.maximum if op == "max" else np.minimum
+    return combine(_reduce(op, a, axis, keepdims, a.dtype), a.dtype.type(initial))
+
+
+def _position(op: str, a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
+    if axis is None:
+        flat = _position(op, a.ravel(), 0)
+        return flat.reshape((1,) * a.ndim) if keepdims else flat
+    return _reduce(op, a, normalize_axis_index(axis, a.ndim), keepdims, a.dtype, np.int64)
+
+
+traces(np.sum)(functools.partial(_total, "sum"))
+traces(np.prod)(functools.partial(_total, "prod"))
+traces(np.max, np.amax)(functools.partial(_extreme, "max"))
+traces(np.min, np.amin)(functools.partial(_extreme, "min"))
+traces(np.argmax)(functools.partial(_position, "argmax"))
+traces(np.argmin)(functools.partial(_position, "argmin"))
+
+
+@traces(np.any)
+def _any(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return _reduce("max" if _count(a, axis) else "any", a, axis, keepdims, np.dtype(bool))
+
+
+@traces(np.all)
+def _all(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return _reduce("min" if _count(a, axis) else "all", a, axis, keepdims, np.dtype(bool))
+
+
+@traces(np.count_nonzero)
+def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return a.astype(bool).sum(axis, keepdims=keepdims)
+
+
+@traces(np.mean)
+def _mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    dtype = dtype or (a.dtype if a.dtype.kind == "f" else np.float64)
+    return (a.sum(axis, dtype, keepdims=keepdims) / _count(a, axis)).astype(dtype)
+
+
+@traces(np.var)
+def _var(
+    a: Any, axis: Any = None, dtype: Any = None, *, ddof: int = 0, keepdims: bool = False
+) -> Any:
+    deviation = a - a.mean(axis, dtype, keepdims=True)
+    squares = (deviation * deviation).sum(axis, dtype, keepdims=keepdims)
+    return squares / max(_count(a, axis) - ddof, 0)
+
+
+@traces(np.std)
+def _std(
+    a: Any, axis: Any = None, dtype: Any = None, *, ddof: int = 0, keepdims: bool = False
+) -> Any:
+    return np.sqrt(_var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+
+
+@traces(np.linalg.norm)
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    x = x if x.dtype.kind == "f" else x.astype(np.float64)
+    of_vectors = len(_axes(x, axis)) == 1
+    if ord is None or ord == (2 if of_vectors else "fro"):
+        return np.sqrt((x * x).sum(axis, keepdims=keepdims))
+    if not of_vectors or ord not in (1, np.inf):
+        refuse(f"np.linalg.norm with ord={ord!r}")
+    return (np.sum if ord == 1 else np.max)(np.abs(x), axis, keepdims=keepdims)
+
+
+@traces(np.cumsum)
+def _cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
+    if axis is None:
+        a, axis = a.ravel(), 0
+    a = np.moveaxis(a.astype(np.zeros(1, a.dtype).sum(dtype=dtype).dtype), axis, 0)
+    if len(a):
+        _, a = scan(lambda total, x: (total + x,) * 2, np.zeros(a.shape[1:], a.dtype), a)
+    return Tracer(lift(np.moveaxis(a, 0, axis)))

@@ -1,0 +1,237 @@
+"""The symbolic array."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, NoReturn
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from typednn.core.annotations import Array, DType, Shape
+from typednn.core.dispatch import Symbolic
+from typednn.core.freeze import freeze_array
+from typednn.graph.node import Node
+from typednn.graph.tape import emit, refuse, users_line
+
+Rule = Callable[..., Any]
+_METHODS = frozenset(
+    """all any argmax argmin clip cumsum dot max mean min prod ravel repeat round squeeze std sum
+    swapaxes take var""".split()  # noqa: SIM905
+)
+
+
+@dataclass
+class Memory:
+    """What an array and its views share. A write through one leaves the others out of date."""
+
+    writable: bool = True
+    version: int = 0
+    last_write: str = ""
+
+
+class Tracer(Symbolic, NDArrayOperatorsMixin):
+    """Behaves as an array does, but records each operation instead of computing it."""
+
+    # NumPy's functions and ufuncs, and the names "index", "assign", "add_at" and "ufunc".
+    rules: ClassVar[dict[object, Rule]] = {}
+
+    def __init__(
+        self, node: Node, memory: Memory | None = None, *, is_scalar: bool = False
+    ) -> None:
+        self._node = node
+        self.memory = memory or Memory()
+        self.version = self.memory.version
+        self.is_scalar = is_scalar  # NumPy would have a scalar here, not a 0-d array
+        self.slice_of: tuple[int, str, int] | None = None
+
+    @property
+    def node(self) -> Node:
+        if self.version != self.memory.version:
+            refuse(
+                "a write through an alias",
+                "another view of this array is read afterwards; build a new array instead",
+                self.memory.last_write,
+            )
+        return self._node
+
+    def view(self, node: Node) -> "Tracer":
+        return Tracer(node, None if self.is_scalar else self.memory)
+
+    def overwrite(self, node: Node) -> None:
+        if not self.memory.writable:
+            refuse("a write to an input, a record's field or a view of one", "copy it first")
+        self.memory.version += 1
+        self.memory.last_write = users_line()
+        self._node, self.version = node, self.memory.version
+
+    def frozen(self) -> "Tracer":
+        return Tracer(self.node, Memory(writable=False))
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # So that `isinstance(x, np.ndarray)` takes the same branch as it would on real data.
+        return self.dtype.type if self.is_scalar else np.ndarray
+
+    @property
+    def _signature(self) -> tuple[Shape, DType]:
+        return self.shape, self.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self._node.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._node.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def T(self) -> Any:
+        return self.transpose()
+
+    @property
+    def mT(self) -> Any:
+        return self.swapaxes(-1, -2)
+
+    def transpose(self, *axes: Any) -> Any:
+        return self.rules[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
+
+    def reshape(self, *shape: Any, **options: Any) -> Any:
+        return apply_rule(np.reshape, (self, shape[0] if len(shape) == 1 else shape), options)
+
+    def flatten(self) -> Any:
+        return self.ravel().copy()
+
+    def copy(self, order: str = "C") -> "Tracer":
+        return Tracer(self.node, is_scalar=self.is_scalar)
+
+    def astype(self, dtype: Any, *, casting: Any = "unsafe", copy: bool = True) -> Any:
+        np.empty(0, self.dtype).astype(dtype, casting=casting)
+        if not copy and self.dtype == dtype:
+            return self
+        return Tracer(cast(self.node, np.dtype(dtype)), is_scalar=self.is_scalar)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _METHODS:
+            return lambda *args, **kwargs: apply_rule(getattr(np, name), (self, *args), kwargs)
+        if not name.startswith("_") and hasattr(np.ndarray, name):
+            refuse(f"ndarray.{name}")
+        raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
+
+    def __len__(self) -> int:
+        return len(stand_in(self))
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.rules["index"](self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.rules["assign"](self, key, value)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: Any, *args: Any, **kwargs: Any) -> Any:
+        return self.rules["ufunc"](ufunc, method, args, kwargs)
+
+    def __array_function__(self, function: Rule, types: Any, args: Any, kwargs: Any) -> Any:
+        return apply_rule(function, args, kwargs)
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        refuse(
+            "a conversion to a real array",
+            "np.array, np.asarray, and indexing or assigning into a plain array need values; "
+            "use np.stack, np.take or np.zeros_like",
+        )
+
+    def __bool__(self) -> NoReturn:
+        refuse("`if` on an array's value", "use np.where, or tn.require for a check")
+
+    def _refuse_number(self, *args: Any) -> NoReturn:
+        refuse("an array's value used as a Python number", "keep it as an array")
+
+    __float__ = __int__ = __index__ = __complex__ = __round__ = __contains__ = _refuse_number
+
+    def __copy__(self, *memo: Any) -> "Tracer":
+        return self.copy()
+
+    __deepcopy__ = __copy__
+
+    def __format__(self, spec: str) -> str:
+        return self._refuse_number() if spec else repr(self)
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype}{list(self.shape)}>"
+
+
+def traces(*functions: object) -> Callable[[Rule], Rule]:
+    """Register the rule that stands for these functions."""
+
+    def register(rule: Rule) -> Rule:
+        Tracer.rules.update(dict.fromkeys(functions, rule))
+        return rule
+
+    return register
+
+
+def apply_rule(function: Rule, args: Any, kwargs: Any) -> Any:
+    name = f"{function.__module__.replace('numpy', 'np')}.{function.__name__}"
+    rule = Tracer.rules.get(function)
+    if rule is None:
+        refuse(name, "typednn has no rule for this function")
+    try:
+        return rule(*args, **kwargs)
+    except TypeError as error:
+        try:
+            inspect.signature(rule).bind(*args, **kwargs)
+        except TypeError as mismatch:
+            refuse(f"{name} with these arguments", str(mismatch))
+        raise error from None
+
+
+def stand_in(x: Any) -> Any:
+    """A real array of this shape and dtype that takes no memory, for NumPy to check a call on."""
+    if type(x) is not Tracer:
+        return x
+    return np.ndarray(x.shape, x.dtype, bytes(8), strides=(0,) * x.ndim)
+
+
+def lift(x: Any, dtype: DType | None = None) -> Node:
+    """The node for a symbolic array, a real one or a number; as `dtype`, if that is given."""
+    if type(x) is Tracer:
+        return x.node if dtype is None else cast(x.node, dtype)
+    if isinstance(x, list | tuple) and any(type(item) is Tracer for item in x):
+        return lift(Tracer.rules[np.stack](x), dtype)
+    value: Array = freeze_array(np.asarray(x, dtype))
+    if value.size > 1 and value.tobytes() == value.flat[:1].tobytes() * value.size:
+        return broadcast(lift(value.flat[0]), value.shape)
+    return emit("constant", (), value.shape, value.dtype, value=value)
+
+
+def cast(node: Node, dtype: DType) -> Node:
+    return node if node.dtype == dtype else emit("cast", (node,), node.shape, dtype)
+
+
+def reshape(node: Node, shape: Shape) -> Node:
+    return node if node.shape == shape else emit("reshape", (node,), shape, node.dtype)
+
+
+def broadcast(node: Node, shape: Shape) -> Node:
+    return node if node.shape == shape else emit("broadcast", (node,), shape, node.dtype)
+
+
+def as_tracer(x: Any) -> Any:
+    return x if type(x) is Tracer else Tracer(lift(x))
+
+
+def computed(node: Node) -> Any:
+    """A result that NumPy gives as a scalar when it has no axes."""
+    return Tracer(node, is_scalar=not node.shape)
