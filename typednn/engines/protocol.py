@@ -1,0 +1,45 @@
+"""What an engine is: a module with the functions of `Backend`."""
+
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Literal, Protocol, TypeAlias, get_args
+
+from typednn.core.annotations import Array
+from typednn.graph.capture import Captured
+
+Engine: TypeAlias = Literal["native", "numpy"]
+
+
+class Loop(Protocol):
+    """Holds a state in the engine's own memory, and steps it."""
+
+    def run(self, step: Captured, batches: Sequence[Array]) -> list[Array]:
+        """Apply `step` once for each index along the first axis of `batches`.
+
+        The step's inputs are the state's arrays and then one batch's; its outputs are the new
+        state's and then its reports. Returns the reports, stacked.
+        """
+
+    def assign(self, index: int, value: Array) -> None:
+        """Replace one of the state's arrays."""
+
+    def arrays(self) -> list[Array]:
+        """Frozen copies of the state's arrays."""
+
+
+class Backend(Protocol):
+    def compile_function(self, captured: Captured) -> Callable[[list[Array]], Sequence[Array]]:
+        """From the leaves of the arguments to those of the results, ready for `Structure.build`."""
+
+    def start_loop(self, state: Sequence[Array]) -> Loop: ...
+
+
+def require_engine(engine: object) -> None:
+    if engine not in get_args(Engine):
+        raise ValueError(f"engine must be one of {get_args(Engine)}, not {engine!r}")
+
+
+def backend(engine: Engine) -> Backend:
+    """Engines load on first use, as their libraries are slow to import."""
+    module: Backend = importlib.import_module(f"typednn.engines.{engine}")
+    return module

@@ -1,0 +1,163 @@
+"""The table of what one training step does, derived from the code."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from typednn.core.annotations import Shape
+from typednn.core.nodes import is_layer, path_to, walk
+from typednn.core.running import calls_named
+from typednn.core.tree import leaves
+from typednn.graph.capture import capture
+from typednn.graph.node import REDUCTIONS, Node
+from typednn.graph.tracer import Tracer
+from typednn.training.state import Model, TrainState
+from typednn.training.step import train_step
+
+_SYMBOLS = {
+    "add": "+",
+    "subtract": "-",
+    "multiply": "*",
+    "divide": "/",
+    "power": "**",
+    "equal": "==",
+    "not_equal": "!=",
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+    "bitwise_and": "&",
+    "bitwise_or": "|",
+    "bitwise_xor": "^",
+    "left_shift": "<<",
+    "right_shift": ">>",
+}
+
+
+class Row(NamedTuple):
+    """One operation."""
+
+    phase: str  # "forward", "loss", "backward" or "update"
+    layer: str  # such as "layers[0] Linear"
+    operation: str  # such as "(32,2) @ (2,64)"
+    shape: Shape
+    reads: str  # the fields of a cache that it reads, such as "LinearCache.x"
+
+
+@dataclass(frozen=True)
+class Trace:
+    rows: tuple[Row, ...]
+
+    def __str__(self) -> str:
+        table = [("phase", "layer", "operation", "reads")]
+        for before, row in zip([None, *self.rows], self.rows):
+            is_new = before is None or before[:2] != row[:2]
+            result = "" if row.operation.startswith("require") else f" = {_shape(row.shape)}"
+            table.append(
+                (row.phase * is_new, row.layer * is_new, row.operation + result, row.reads)
+            )
+        widths = [max(len(line[column]) for line in table) for column in range(4)]
+        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in table)
+
+    __repr__ = __str__
+
+
+class _Note(NamedTuple):
+    phase: str
+    layer: str
+    cached: dict[Node, str]
+
+
+def trace(
+    state: TrainState[Model],
+    x: object,
+    y: object,
+    *,
+    step: Callable[..., object] = train_step,
+    **options: object,
+) -> Trace:
+    """Every operation of one step, including those whose results go unused. Nothing is computed.
+
+    `options`, such as `mask=`, go to the step.
+    """
+    running: list[Any] = []
+
+    def run(state: TrainState[Model], x: object, y: object, options: dict[str, object]) -> None:
+        running.append(state)
+        step(state, x, y, **options)
+
+    graph = capture(run, state, x, y, options, note=lambda: _note(running[0])).graph
+    return Trace(tuple(_rows(graph.nodes)))
+
+
+def _note(state: TrainState[Any]) -> _Note:
+    """Who is running, read from the call stack."""
+    calls = calls_named("forward", "backward", "apply_gradients", "update_array")
+    if any(call.function == "apply_gradients" for call in calls):
+        name = type(state.optimizer).__name__
+        updated = [c.arguments[-1] for c in calls if c.function == "update_array"]
+        paths = [path for path, x in leaves(state.model).items() if any(x is y for y in updated)]
+        return _Note("update", " ".join([*paths, name]), {})
+    calls = [call for call in calls if is_layer(call.arguments[0])]
+    if not calls:
+        return _Note("step", "", {})
+    phase, owner = calls[0].function, calls[-1].arguments[0]
+    if phase == "forward" and calls[0].arguments[0] is state.loss:
+        phase = "loss"
+    name = f"{(path_to(state.model, owner) or '').lstrip('.')} {type(owner).__name__}".strip()
+    cache = calls[-1].arguments[-1] if calls[-1].function == "backward" else None
+    fields = [(path, x) for path, x in walk(cache, type(cache).__name__) if type(x) is Tracer]
+    return _Note(phase, name, {x.node: path for path, x in fields})
+
+
+def _rows(nodes: list[Node], indent: str = "") -> Iterator[Row]:
+    for node in nodes:
+        if node.op in ("constant", "item") or _is_shown_inline(node):
+            continue
+        phase, layer, cached = node.note
+        sources = [source for arg in node.args for source in _sources(arg)]
+        reads = ", ".join(dict.fromkeys(cached[source] for source in sources if source in cached))
+        if node.op == "scan":
+            steps = node.args[node.attrs["carries"]].shape[0]
+            last = node.attrs["body"].outputs[-1]
+            yield Row(phase, layer, f"{indent}scan of {steps} steps", (steps, *last.shape), reads)
+            yield from _rows(node.attrs["body"].nodes, indent + "  ")
+        else:
+            yield Row(phase, layer, indent + _operation(node), node.shape, reads)
+
+
+def _is_shown_inline(node: Node) -> bool:
+    """A matrix's transpose shows in its operand's shape, as the textbook writes it."""
+    return node.op == "transpose" and len(node.shape) == 2
+
+
+def _sources(node: Node) -> list[Node]:
+    return [node, *_sources(node.args[0])] if _is_shown_inline(node) else [node]
+
+
+def _shape(shape: Shape) -> str:
+    return str(shape).replace(" ", "")
+
+
+def _operand(node: Node) -> str:
+    if node.op == "constant" and not node.shape:
+        value = node.attrs["value"][()]
+        return f"{value:g}" if node.dtype.kind == "f" else str(value)
+    return _shape(node.shape)
+
+
+def _operation(node: Node) -> str:
+    operands = list(map(_operand, node.args))
+    if node.op in _SYMBOLS or node.attrs.get("spelling") == "@":
+        return f" {_SYMBOLS.get(node.op, '@')} ".join(operands)
+    if node.op in REDUCTIONS:
+        axes = node.attrs["axes"]
+        is_whole = len(axes) == len(node.args[0].shape)
+        return f"{node.op} {operands[0]}" + f" over axis {','.join(map(str, axes))}" * (
+            not is_whole
+        )
+    if node.op == "cast":
+        return f"{operands[0]} as {node.dtype}"
+    if node.op == "require":
+        return f"require {operands[0]}"
+    return f"{node.attrs.get('spelling', node.op)} {', '.join(operands)}".strip()

@@ -1,0 +1,167 @@
+"""Running a model on data without changing it."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from typednn.core.annotations import Array
+from typednn.core.dispatch import is_tracing
+from typednn.core.errors import TraceError
+from typednn.core.hints import forward_hints, pattern_of
+from typednn.core.memo import Memo
+from typednn.core.nodes import is_array
+from typednn.core.signature import signature
+from typednn.core.structure import structure_of
+from typednn.core.tree import map_with_path
+from typednn.engines.jit import jit
+from typednn.engines.protocol import Engine, require_engine
+from typednn.graph.capture import capture
+from typednn.graph.cost import arithmetic
+from typednn.layers.context import Context
+from typednn.layers.protocol import HasForward, Layer, forward
+from typednn.losses.protocol import Loss
+from typednn.training.data import Batch, Data
+from typednn.training.runner import warn_of_numpy
+from typednn.training.step import position_weight, score
+
+Output = TypeVar("Output")
+
+_PIECE_BYTES = 16 << 20  # of activations
+_FEW_ROWS = 16  # that are one piece whatever the model
+_plans: Memo[Hashable, "_Plan"] = Memo(256)
+_compiled: dict[Hashable, Callable[..., Any]] = {}
+
+
+def predict(
+    model: HasForward[Output, object],
+    x: object,
+    *,
+    mask: object = None,
+    engine: Engine | None = None,
+) -> Output:
+    """The model's outputs in evaluation mode.
+
+    Works in pieces, and by default compiles when there is enough data for that to pay.
+    """
+    if is_tracing() or (is_array(x) and np.ndim(x) == 1 and _takes_one_row(model, x)):  # type: ignore[arg-type]
+        result: Output = _outputs(model, Batch(x, mask=mask))
+        return result
+    data = Data(Batch(x, mask=mask), structure_of(model).precision)
+    whole: list[Array] = []
+    for span, piece in _in_pieces(_outputs, model, data, engine):
+        if span.stop - span.start == data.rows:
+            result = piece
+            return result
+        arrays = structure_of(piece).flatten(piece)
+        whole = whole or [np.empty((data.rows, *array.shape[1:]), array.dtype) for array in arrays]
+        for target, array in zip(whole, arrays):
+            if array.shape[:1] != (span.stop - span.start,):
+                raise ValueError(
+                    "predict needs a model that gives one row of output for each of input"
+                )
+            target[span] = array
+    remaining = iter(whole)
+    result = map_with_path(lambda *_: next(remaining), piece, ())
+    return result
+
+
+def evaluate(
+    model: Layer,
+    loss: Loss,
+    x: object,
+    y: object,
+    *,
+    mask: object = None,
+    sample_weight: object = None,
+    engine: Engine | None = None,
+) -> dict[str, float]:
+    """The mean "loss" in evaluation mode, and the "accuracy" if the loss has a notion of it."""
+    batch = Batch(x, y, mask, sample_weight)
+    if is_tracing():
+        means: dict[str, Any] = {
+            name: mean for name, (mean, _) in _scores(model, loss, batch).items()
+        }
+        return means
+    return evaluate_data(model, loss, Data(batch, structure_of(model).precision), engine)
+
+
+def evaluate_data(model: Layer, loss: Loss, data: Data, engine: Engine | None) -> dict[str, float]:
+    totals: dict[str, Array] = {}
+    for _, scores in _in_pieces(_scores, model, data, engine, loss):
+        for name, (mean, weight) in scores.items():
+            part = np.array([float(mean) * float(weight) if weight else 0.0, weight], np.float64)
+            totals[name] = totals.get(name, 0) + part
+    return {
+        name: float(total / weight) if weight else 0.0 for name, (total, weight) in totals.items()
+    }
+
+
+def _outputs(model: Any, batch: Batch) -> Any:
+    return forward(model, batch.x, None if batch.mask is None else Context(mask=batch.mask))[0]
+
+
+def _scores(model: Layer, loss: Loss, batch: Batch) -> dict[str, tuple[Array, Array]]:
+    """Each score's mean over the batch, and the weight that it is a mean over."""
+    outputs = _outputs(model, batch)
+    mean, cache = score(model, loss, outputs, batch.y, batch.mask, batch.sample_weight)
+    scores = {"loss": (mean, cache.total_weight)}
+    if hasattr(loss, "accuracy"):
+        weight = position_weight(model, batch.mask, batch.sample_weight)
+        scores["accuracy"] = loss.accuracy(outputs, batch.y, weight)
+    return scores
+
+
+def _takes_one_row(model: Any, x: Any) -> bool:
+    """Whether a 1-d array is one sample's features, rather than one number for each sample."""
+    while layers := getattr(model, "layers", None):
+        model = layers[0]
+    return x.dtype.kind == "f" and bool(pattern_of(forward_hints(model)[1]))
+
+
+class _Plan(NamedTuple):
+    rows: int  # in a piece
+    rows_to_compile: float  # from which on compiling takes less time than it saves
+
+
+def _plan(model: Any, data: Data) -> _Plan:
+    """From a trace, not from timings: the same call must always give the same bits."""
+    sample = data.batch(data.read(slice(_FEW_ROWS)))._replace(y=None, sample_weight=None)
+    key = signature(model), signature(sample)
+    if key in _plans:
+        return _plans[key]
+    try:
+        nodes = capture(_outputs, model, sample).graph.nodes
+    except TraceError:
+        return _plans.remember(key, _Plan(256, math.inf))
+    row_bytes = sum(node.size * node.dtype.itemsize for node in nodes) / _FEW_ROWS
+    rows = 2 ** int(math.log2(min(max(_PIECE_BYTES / max(row_bytes, 1), _FEW_ROWS), 4096)))
+    # NumPy spends about a nanosecond on each element that compiled code would keep in a register.
+    saved = (
+        sum(node.size for node in nodes) * 1e-9 + sum(map(arithmetic, nodes)) * 5e-12
+    ) / _FEW_ROWS
+    return _plans.remember(key, _Plan(rows, (0.08 + 1e-3 * len(nodes)) / max(saved, 1e-12)))
+
+
+def _in_pieces(
+    function: Callable[..., Any], model: Any, data: Data, engine: Engine | None, *settings: object
+) -> Iterator[tuple[slice, Any]]:
+    require_engine(engine or "native")
+    plan = _plan(model, data) if data.rows > _FEW_ROWS else _Plan(_FEW_ROWS, math.inf)
+    chosen: Engine = engine or ("native" if data.rows >= plan.rows_to_compile else "numpy")
+    for start in range(0, data.rows, plan.rows):
+        span = slice(start, min(start + plan.rows, data.rows))
+        batch = data.batch(data.read(span))
+        if engine is None and start and span.stop - start < plan.rows:
+            chosen = "numpy"  # the short last piece is not worth compiling
+        if (function, chosen) not in _compiled:
+            _compiled[function, chosen] = jit(function, engine=chosen)
+        try:
+            result = _compiled[function, chosen](model, *settings, batch)
+        except TraceError as refusal:
+            if chosen == "numpy":
+                raise
+            warn_of_numpy(refusal)
+            chosen, result = "numpy", function(model, *settings, batch)
+        yield span, result

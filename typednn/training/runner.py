@@ -1,0 +1,139 @@
+"""Taking a state through many batches, on any engine."""
+
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Generic, Protocol
+
+import numpy as np
+
+from typednn.core.annotations import Array
+from typednn.core.errors import TraceError
+from typednn.core.nodes import is_array
+from typednn.core.record import replace
+from typednn.core.running import frames
+from typednn.core.signature import signature, spelled_out
+from typednn.core.structure import structure_of
+from typednn.engines.cache import traced
+from typednn.engines.protocol import Engine, Loop, backend, require_engine
+from typednn.graph.capture import Captured
+from typednn.training.data import Batch, Data
+from typednn.training.state import Model, TrainState
+from typednn.training.step import position_weight, train_step, weighted_step
+
+
+class StepFunction(Protocol[Model]):
+    """Like `train_step`. It may return the batch's total weight as a third result."""
+
+    def __call__(
+        self, state: TrainState[Model], x: Any, y: Any, /
+    ) -> tuple[TrainState[Model], Array] | tuple[TrainState[Model], Array, Array]: ...
+
+
+class Runner(Generic[Model]):
+    """A step that cannot be compiled runs on NumPy, with one warning."""
+
+    def __init__(
+        self, state: TrainState[Model], step: StepFunction[Model] | None, engine: Engine
+    ) -> None:
+        require_engine(engine)
+        plain: Any = getattr(step, "uncompiled", step)
+        self.engine = engine
+        self._step = weighted_step if plain in (None, train_step) else plain
+        self._first = state
+        self._state: TrainState[Model] | None = state
+        self._loop: Loop | None = None
+        self._traces: dict[object, Captured] = {}
+
+    @property
+    def state(self) -> TrainState[Model]:
+        if self._state is None:
+            assert self._loop is not None
+            self._state = structure_of(self._first).build(self._loop.arrays())
+        return self._state
+
+    def finish_epoch(self) -> TrainState[Model]:
+        self._state = replace(self.state, epoch=self.state.epoch + 1)
+        if self._loop is not None:
+            paths = [leaf.path for leaf in structure_of(self._first).leaves]
+            self._loop.assign(paths.index("epoch"), self._state.epoch)
+        return self._state
+
+    def run(self, data: Data, batches: list[Array]) -> tuple[Array, Array]:
+        """Train on arrays of shape (steps, batch, ...). Returns each step's loss and weight."""
+        if self.engine != "numpy":
+            try:
+                captured = self._trace(data, batches)
+            except TraceError as refusal:
+                warn_of_numpy(refusal)
+                self._state, self._loop, self.engine = self.state, None, "numpy"
+            else:
+                if self._loop is None:
+                    arrays = structure_of(self._first).flatten(self._first)
+                    self._loop = backend(self.engine).start_loop(arrays)
+                self._state = None
+                losses, weights = self._loop.run(captured, batches)
+                return losses, weights
+        reports = []
+        for batch in zip(*batches):
+            self._state, *report = _take_step(self._step, self.state, data.batch(list(batch)))
+            reports.append(report)
+        losses, weights = np.array(reports, np.float64).T
+        return losses, weights
+
+    def _trace(self, data: Data, batches: list[Array]) -> Captured:
+        key = tuple((array.shape[1:], array.dtype) for array in batches)
+        captured = self._traces.get(key)
+        if captured is None or (captured.outside and not captured.outside.is_unchanged()):
+            example = data.batch([array[0] for array in batches])
+            captured = self._traces[key] = traced(
+                _repeatable_step, self._step, self._first, example
+            )
+        return captured
+
+
+def _take_step(
+    step: Callable[..., Any], state: TrainState[Model], batch: Batch
+) -> tuple[TrainState[Model], Array, Array]:
+    given = {"mask": batch.mask, "sample_weight": batch.sample_weight}
+    result = step(
+        state, batch.x, batch.y, **{name: v for name, v in given.items() if v is not None}
+    )
+    if not (
+        isinstance(result, tuple) and len(result) in (2, 3) and isinstance(result[0], TrainState)
+    ):
+        raise TypeError("step must return (state, loss) or (state, loss, total_weight)")
+    new_state, loss, weight = result if len(result) == 3 else (*result, _total_weight(state, batch))
+    loss, weight = (x if is_array(x) else np.asarray(x, np.float64) for x in (loss, weight))
+    if loss.shape or weight.shape:
+        raise TypeError(
+            f"step must return one number as its loss, not an array of shape {loss.shape}"
+        )
+    return new_state, loss, weight
+
+
+def _repeatable_step(
+    step: Callable[..., Any], state: TrainState[Model], batch: Batch
+) -> tuple[TrainState[Model], Array, Array]:
+    result = _take_step(step, state, batch)
+    if spelled_out(signature(result[0])) != spelled_out(signature(state)):
+        raise TraceError(
+            "cannot compile a step that changes the state's shapes, dtypes or settings"
+        )
+    return result
+
+
+def _total_weight(state: TrainState[Model], batch: Batch) -> Any:
+    """The weight of a batch whose step does not say."""
+    weight = position_weight(state.model, batch.mask, batch.sample_weight)
+    if hasattr(state.loss, "total_weight") and is_array(batch.y):
+        return state.loss.total_weight(batch.y, weight)
+    return structure_of(batch).leaves[0].shape[0] if weight is None else weight.sum()
+
+
+def warn_of_numpy(refusal: TraceError) -> None:
+    package = str(Path(__file__).parents[1] / "_")[:-1]
+    depth = next(
+        i for i, f in enumerate(frames(), 1) if not f.f_code.co_filename.startswith(package)
+    )
+    warnings.warn(f"running on NumPy, which is slower: {refusal}", RuntimeWarning, stacklevel=depth)
