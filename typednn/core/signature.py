@@ -79,7 +79,7 @@ def signature(value: Any) -> Hashable:
         return kind, repr(value)  # unlike ==, this tells 0.0 from -0.0 and matches NaN
     if isinstance(value, tuple | list):
         return kind, signatures(value)
-    if dataclasses.is_dataclass(kind):
+    if hasattr(kind, "__dataclass_fields__"):
         return kind, signatures(getattr(value, f.name) for f in dataclasses.fields(kind))
     try:
         hash(value)
