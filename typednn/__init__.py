@@ -14,6 +14,7 @@ from typednn.layers.context import Context
 from typednn.layers.linear import Linear
 from typednn.layers.protocol import Layer, backward, forward
 from typednn.layers.sequential import Sequential, mlp, sequential
+from typednn.layers.structure import Concat, Frozen, Residual, concat
 from typednn.losses.cross_entropy import CrossEntropy
 from typednn.losses.protocol import Loss
 from typednn.losses.regression import MSE
@@ -35,16 +36,19 @@ __all__ = [
     "Adam",
     "Array",
     "Bool",
+    "Concat",
     "Context",
     "CrossEntropy",
     "Dim",
     "Float",
+    "Frozen",
     "Int",
     "Layer",
     "Linear",
     "Loss",
     "Optimizer",
     "ReLU",
+    "Residual",
     "Sequential",
     "ShapeError",
     "Sigmoid",
@@ -55,6 +59,7 @@ __all__ = [
     "backward",
     "checked",
     "checks",
+    "concat",
     "datasets",
     "evaluate",
     "field",
