@@ -1,5 +1,6 @@
 """What a layer is, and the two functions that run one."""
 
+import functools
 from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
 import numpy as np
@@ -18,8 +19,6 @@ Cache_co = TypeVar("Cache_co", covariant=True)
 Cache_contra = TypeVar("Cache_contra", contravariant=True)
 Array_co = TypeVar("Array_co", covariant=True)
 Grads_co = TypeVar("Grads_co", covariant=True)
-
-_EVALUATION = Context()
 
 
 @runtime_checkable
@@ -51,7 +50,7 @@ def forward(
 
     Floating-point inputs take the dtype of the layer's parameters.
     """
-    return layer.forward(_in_precision_of(layer, x), ctx or _EVALUATION)
+    return layer.forward(_in_precision_of(layer, x), ctx or _evaluation())
 
 
 def backward(
@@ -69,6 +68,12 @@ def output_mask(layer: object, mask: Array | None) -> Array | None:
         return mask
     shortened: Array | None = layer.output_mask(mask)
     return shortened
+
+
+@functools.cache
+def _evaluation() -> Context:
+    # Not made on import: the first check of a record makes jaxtyping load JAX, if it is installed.
+    return Context()
 
 
 def _in_precision_of(layer: object, data: Any) -> Any:

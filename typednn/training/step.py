@@ -1,5 +1,7 @@
 """One step of training."""
 
+from typing import cast
+
 from typednn.core.annotations import Array, Bool, Float
 from typednn.core.errors import ShapeError
 from typednn.layers.protocol import backward, forward, output_mask
@@ -32,7 +34,7 @@ def weighted_step(
     loss, loss_cache = score(state.model, state.loss, outputs, y, mask, sample_weight)
     grad = state.loss.backward(loss_cache)
     _, grads = backward(state.model, cache, grad)
-    new_state = apply_gradients(state, grads, weight=loss_cache.total_weight)
+    new_state = apply_gradients(state, cast(Model, grads), weight=loss_cache.total_weight)
     return new_state, loss, loss_cache.total_weight
 
 
