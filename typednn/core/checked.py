@@ -3,14 +3,18 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable, Hashable
-from typing import Any, ParamSpec, TypeVar
+import string
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, cast
 
+import numpy as np
+
+from typednn.core.generate import define
 from typednn.core.hints import hint_of, note_local_names
 from typednn.core.memo import Memo
 from typednn.core.nodes import is_layer
 from typednn.core.running import describe_layer
-from typednn.core.signature import signature, signatures
+from typednn.core.signature import NUMPY_SCALARS, SETTINGS, signature
 from typednn.core.switch import checks_enabled
 from typednn.core.verify import Item, verify_call
 
@@ -18,36 +22,80 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
+# The wrapper has the function's own parameters: passing on *args takes longer than the check.
+_WRAPPER = string.Template("""
+def call_checked($parameters):
+    if $lacks_cache:
+        _require_cache(self)
+    if not _checks_enabled():
+        return _function($arguments)
+    _key = ($signatures)
+    _expected = _passed.get(_key)
+    if _expected is None:
+        _verify(_function, ($values))
+    _result = _function($arguments)
+    if _type(_result) is _tuple and _len(_result) == 2:
+        _first, _second = _result
+        _found = [$first, $second]
+    else:
+        _found = $result
+    if _found != _expected:
+        _verify(_function, ($values), _result)
+        _passed.remember(_key, _found)
+    return _result""")
+
+_SIGNATURE = string.Template("""(
+        ($x.shape, $x.dtype) if (_kind := _type($x)) is _ndarray
+        else (_kind, $x) if _kind in _SETTINGS
+        else _kind if _kind in _NUMPY_SCALARS
+        else _getattr($x, "_signature", None) or _signature($x))""")
+
+
 def checked(function: Callable[P, R]) -> Callable[P, R]:
     """Check the arguments, the result and the fields of their records on every call.
 
     All share one set of dimension names. A combination of types, shapes and dtypes that has passed
-    once is remembered, so a repeated call costs a few microseconds.
+    once is remembered, so a repeated call costs about a microsecond.
     """
+    if not inspect.isfunction(function):
+        raise TypeError(
+            f"@checked takes a function, not a {type(function).__name__}: put it below "
+            "@staticmethod, @classmethod or @property, and use @record for a class"
+        )
     note_local_names(function)
-    passed: Memo[Hashable, object] = Memo()
-    is_backward = function.__name__ == "backward"
+    parameters = inspect.signature(function).parameters.values()
+    helpers = {
+        "function": function,
+        "passed": Memo(),
+        "verify": _verify,
+        "ndarray": np.ndarray,
+        "SETTINGS": SETTINGS,
+        "NUMPY_SCALARS": NUMPY_SCALARS,
+    } | {
+        helper.__name__: helper
+        for helper in (require_cache, checks_enabled, signature, type, tuple, len, getattr)
+    }
+    source = _wrapper_source(function.__name__, list(parameters))
+    wrapper = define(source, {f"_{name}": helper for name, helper in helpers.items()})
+    optional = [p for p in parameters if p.default is not p.empty]
+    wrapper.__defaults__ = tuple(p.default for p in optional if p.kind is not p.KEYWORD_ONLY)
+    wrapper.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is p.KEYWORD_ONLY}
+    functools.update_wrapper(wrapper, function)
+    return cast(Callable[P, R], wrapper)
 
-    @functools.wraps(function)
-    def call_checked(*args: P.args, **kwargs: P.kwargs) -> Any:
-        if is_backward and len(args) > 1 and args[1] is None:
-            require_cache(args[0])
-        if not checks_enabled():
-            return function(*args, **kwargs)
-        key = signatures(args)
-        if kwargs:
-            key += (signature(kwargs),)
-        expected = passed.get(key)
-        if expected is None:
-            _verify(function, args, kwargs)
-        result: Any = function(*args, **kwargs)
-        found = signatures(result) if type(result) is tuple else [signature(result)]
-        if found != expected:
-            _verify(function, args, kwargs, result)
-            passed.remember(key, found)
-        return result
 
-    return call_checked
+def _wrapper_source(name: str, parameters: list[inspect.Parameter]) -> str:
+    bare = [inspect.Parameter(p.name, p.kind) for p in parameters]
+    names = [p.name for p in bare]
+    is_backward = name == "backward" and names[:1] == ["self"] and len(names) > 1
+    return _WRAPPER.substitute(
+        parameters=str(inspect.Signature(bare))[1:-1],
+        arguments=", ".join(f"{p}={p}" if p.kind is p.KEYWORD_ONLY else str(p) for p in bare),
+        values="".join(f"{x}, " for x in names),
+        lacks_cache=f"{names[1]} is None" if is_backward else "False",
+        signatures="".join(_SIGNATURE.substitute(x=x) + "," for x in names),
+        **{x: _SIGNATURE.substitute(x=f"_{x}") for x in ("first", "second", "result")},
+    )
 
 
 def require_cache(layer: Any) -> None:
@@ -60,17 +108,11 @@ def require_cache(layer: Any) -> None:
         )
 
 
-def _verify(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], *result: Any) -> None:
-    parameters = inspect.signature(function)
-    try:
-        bound = parameters.bind(*args, **kwargs)
-    except TypeError as error:
-        raise TypeError(f"{function.__qualname__}(): {error}") from None
-    bound.apply_defaults()
-    nearby = [*bound.arguments.values(), *result]
+def _verify(function: Any, values: tuple[Any, ...], *result: Any) -> None:
+    nearby = [*values, *result]
     owner, items = None, []
-    for name, value in bound.arguments.items():
-        kind = parameters.parameters[name].kind
+    for (name, parameter), value in zip(inspect.signature(function).parameters.items(), values):
+        kind = parameter.kind
         hint = hint_of(function, name, nearby)
         if name == "self" and hasattr(value, "__dataclass_fields__"):
             owner = value

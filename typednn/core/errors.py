@@ -6,11 +6,12 @@ class ShapeError(ValueError):
 
     __module__ = "typednn"
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return type(self), self.args  # without the layer at fault, which may not pickle
+
 
 class TypeCheckError(ShapeError, TypeError):
     """A value does not have the type or dtype that its annotation calls for."""
-
-    __module__ = "typednn"
 
 
 class TraceError(TypeError):

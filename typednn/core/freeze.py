@@ -17,17 +17,26 @@ def freeze_array(array: Array) -> Array:
 
     A cleared `writeable` flag would not do: other views of the same memory may still change it.
     """
-    owner: Any = array.base
-    if type(owner) is ndarray:
-        owner = owner.base
-    if type(owner) is bytes:
-        flags = array.flags
-        # A small slice is copied, or it would keep a whole data set alive.
-        if flags.c_contiguous and not flags.writeable and len(owner) <= 2 * array.nbytes + 65536:
-            return array
-    if array.dtype.hasobject:
+    owner, dtype = array.base, array.dtype
+    if owner is not None and not array.flags.writeable and _is_frozen(array, owner):
+        return array
+    if dtype.hasobject:
         raise TypeError("a record cannot hold an array of dtype object: convert it to numbers")
-    return ndarray(array.shape, array.dtype, array.tobytes())
+    return ndarray(array.shape, dtype, array.tobytes())
+
+
+def freeze_scalar(scalar: Any) -> Array:
+    return ndarray((), scalar.dtype, scalar.data.tobytes())
+
+
+def _is_frozen(array: Array, owner: Any) -> bool:
+    # An unpickled array lies over `bytes` and is writable all the same.
+    if type(owner) is ndarray and not owner.flags.writeable:
+        owner = owner.base
+    # A small slice is copied, or it would keep a whole data set alive.
+    return (
+        type(owner) is bytes and array.flags.c_contiguous and len(owner) <= 2 * array.nbytes + 65536
+    )
 
 
 def _refuse(self: object, *args: object, **kwargs: object) -> NoReturn:
@@ -54,16 +63,19 @@ def freeze(value: Any) -> Any:
     kind = type(value)
     if kind is ndarray:
         return freeze_array(value)
-    if kind is tuple:
-        return tuple([freeze(item) for item in value])
-    if kind in NUMPY_SCALARS:
-        return freeze_array(np.asarray(value))
     if kind in SETTINGS or type(getattr(value, "_signature", None)) is Signature:
         return value
+    if kind is tuple:
+        for item in value:
+            if type(getattr(item, "_signature", None)) is not Signature:
+                return tuple(map(freeze, value))
+        return value
+    if kind in NUMPY_SCALARS:
+        return freeze_scalar(value)
+    if isinstance(value, dict):
+        return FrozenDict(zip(value, map(freeze, value.values())) if value else ())
     if isinstance(value, Symbolic):
         return value.frozen()
-    if isinstance(value, dict):
-        return FrozenDict({key: freeze(item) for key, item in value.items()})
     if isinstance(value, ndarray):
         return freeze_array(np.asarray(value))
     if isinstance(value, tuple) and hasattr(kind, "_make"):

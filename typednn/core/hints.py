@@ -5,7 +5,7 @@ import re
 import sys
 import types
 import typing
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from jaxtyping import AbstractArray
@@ -16,18 +16,36 @@ from typednn.core.running import frames
 
 
 def note_local_names(owner: Any) -> None:
-    """Keep the local names that `owner`'s quoted annotations use; their frame will soon be gone."""
-    if "<locals>" not in owner.__qualname__:
+    """Keep what `owner`'s quoted annotations name, if it may be gone by the time they are read.
+
+    A function's locals go when it returns; a script's globals stay behind when cloudpickle sends
+    its classes to another process.
+    """
+    is_script = owner.__module__ == "__main__"
+    if not is_script and "<locals>" not in owner.__qualname__:
         return
-    wanted = set(re.findall(r"\w+", repr(inspect.get_annotations(owner))))
     scopes = set(owner.__qualname__.split("."))
-    owner._local_names = {
-        name: value
-        for frame in reversed(list(frames()))
-        if frame.f_code.co_name in scopes
-        for name, value in frame.f_locals.items()
-        if name in wanted
-    }
+    wanted = set(re.findall(r"\w+", repr(inspect.get_annotations(owner)))) - scopes
+
+    def kept(names: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: names[name] for name in wanted & names.keys() if _can_annotate(names[name])}
+
+    local: dict[str, Any] = {}
+    for frame in frames():
+        if frame.f_code.co_name in scopes:
+            local = kept(frame.f_locals) | local
+    owner._local_names = kept(_globals_of(owner)) if is_script else {}, local
+
+
+def _can_annotate(value: object) -> bool:
+    """Data that happens to share its name with an axis must not be kept."""
+    is_construct = typing.get_origin(value) is not None or type(value).__module__ == "typing"
+    return is_construct or isinstance(value, type | types.ModuleType | str | int)
+
+
+def _globals_of(owner: Any) -> dict[str, Any]:
+    module = sys.modules.get(owner.__module__)
+    return getattr(inspect.unwrap(owner), "__globals__", None) or (vars(module) if module else {})
 
 
 def hint_of(owner: Any, name: str, nearby: Iterable[object] = ()) -> Any:
@@ -38,12 +56,18 @@ def hint_of(owner: Any, name: str, nearby: Iterable[object] = ()) -> Any:
     if isinstance(owner, type):
         owner = next(base for base in owner.__mro__ if name in inspect.get_annotations(base))
     written = inspect.get_annotations(owner).get(name, Any)
-    module = sys.modules.get(owner.__module__)
-    scope = getattr(inspect.unwrap(owner), "__globals__", None) or (vars(module) if module else {})
+    if isinstance(written, type):
+        return written
+    scope = _globals_of(owner)
+    script, local = vars(owner).get("_local_names", ({}, {}))
     seen = {type(node).__name__: type(node) for _, node in walk(tuple(nearby))}
-    local = {key: kind for key, kind in seen.items() if key not in scope and key[0].isupper()}
+    classes = {key: kind for key, kind in seen.items() if key[0].isupper()}
+    local = {key: value for key, value in (script | classes).items() if key not in scope} | local
     local |= {parameter.__name__: parameter for parameter in getattr(owner, "__type_params__", ())}
-    local |= vars(owner).get("_local_names", {})
+    # Inside a local class its own name means itself, whatever the module calls by that name.
+    local |= {
+        key: kind for key, kind in classes.items() if f"<locals>.{key}." in owner.__qualname__
+    }
     holder = types.SimpleNamespace(__annotations__={name: written})
     try:
         return typing.get_type_hints(holder, scope, local, include_extras=True)[name]

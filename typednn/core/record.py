@@ -6,15 +6,12 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Literal, TypeAlias, TypeVar, dataclass_transform, get_args
 
 import numpy as np
-from numpy import ndarray
 
-from typednn.core.freeze import freeze, freeze_array
-from typednn.core.hints import alternatives, hint_of, is_array_hint, note_local_names
+from typednn.core.hints import note_local_names
 from typednn.core.memo import Memo
 from typednn.core.nodes import children, is_array
-from typednn.core.signature import NUMPY_SCALARS, SETTINGS, Signature, interned, signature
-from typednn.core.switch import checks_enabled
-from typednn.core.verify import verify_record
+from typednn.core.seal import sealer
+from typednn.core.signature import signature
 
 T = TypeVar("T")
 Role: TypeAlias = Literal["weight", "no_decay", "state"]
@@ -53,13 +50,25 @@ def record(cls: type[T]) -> type[T]:
     note_local_names(cls)
     own = set(vars(cls))
     dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
-    made._field_names = tuple(f.name for f in dataclasses.fields(made))
+    names = made._field_names = tuple(f.name for f in dataclasses.fields(made))
+    made._array_fields = {}
+    seal = made._seal = sealer(names)
     set_fields: Callable[..., None] = made.__init__
+    # A frozen dataclass sets its fields slowly, and a training step builds many records.
+    takes_just_fields = not hasattr(cls, "__post_init__") and "__init__" not in own
+    takes_just_fields &= made.__match_args__ == names
 
     @functools.wraps(set_fields)
     def initialize(self: Any, /, *args: Any, **kwargs: Any) -> None:
-        set_fields(self, *args, **kwargs)
-        seal(self)
+        if kwargs or not takes_just_fields or len(args) != len(names):
+            set_fields(self, *args, **kwargs)
+            if len(vars(self)) > len(names) and (extra := vars(self).keys() - names):
+                raise TypeError(
+                    f"{cls.__name__} sets {min(extra)!r}, which is not one of its fields, so "
+                    "copies would lose it: declare it, with dataclasses.field(init=False)"
+                )
+            args = tuple([getattr(self, name) for name in names])
+        seal(self, *args)
 
     made.__init__ = initialize
     methods = {"__eq__": _equal, "__hash__": _hash, "__repr__": _repr, "__reduce__": _reduce}
@@ -71,75 +80,28 @@ def record(cls: type[T]) -> type[T]:
 
 def assemble(cls: type[T], values: Iterable[Any]) -> T:
     """Build a record from the values of all its fields, without running `__post_init__`."""
-    made: Any = object.__new__(cls)
-    made.__dict__.update(zip(made._field_names, values))
-    seal(made)
-    result: T = made
-    return result
+    made = object.__new__(cls)
+    cls._seal(made, *values)  # type: ignore[attr-defined]
+    return made
 
 
 def replace(original: T, /, **changes: Any) -> T:
     """A copy of a record with some fields changed, without running `__post_init__`."""
-    fields = vars(original)
-    made = object.__new__(type(original))
-    own = made.__dict__
-    for name in original._field_names:  # type: ignore[attr-defined]
-        own[name] = fields[name]
-    own.update(changes)
-    seal(made)
-    return made
+    fields, names = original.__dict__ | changes, original._field_names  # type: ignore[attr-defined]
+    return assemble(type(original), map(fields.__getitem__, names))
 
 
 def with_setting(original: T, name: str, value: str) -> T:
     """`replace` for one string, which leaves nothing to freeze or, the second time, to check."""
-    fields = original.__dict__
-    key = fields["_signature"], name, value
-    if (known := _variants.get(key)) is None:
-        known = _variants.remember(key, signature(replace(original, **{name: value})))
     made = object.__new__(type(original))
-    object.__setattr__(made, "__dict__", {**fields, name: value, "_signature": known})
+    fields = made.__dict__
+    fields.update(original.__dict__)
+    key = fields["_signature"], name, value
+    fields[name] = value
+    fields["_signature"] = _variants.get(key) or _variants.remember(
+        key, signature(replace(original, **{name: value}))
+    )
     return made
-
-
-def seal(self: Any) -> None:
-    """Freeze the fields, work out the signature, and check it if it is new."""
-    fields = self.__dict__
-    parts: list[Any] = [type(self)]
-    for name in self._field_names:
-        value = fields[name]
-        kind = type(value)
-        if kind is ndarray:
-            fields[name] = freeze_array(value)
-            parts.append((value.shape, value.dtype))
-        elif kind in SETTINGS:
-            parts.append((kind, value))
-        elif type(known := getattr(value, "_signature", None)) is Signature:
-            parts.append(known)
-        else:
-            if kind in NUMPY_SCALARS and not _holds_array(self, name):
-                value = value.item()
-            value = fields[name] = freeze(value)
-            parts.append(signature(value))
-    key = tuple(parts)
-    known = fields["_signature"] = interned.get(key) or interned.remember(key, Signature(key))
-    if not known.verified and checks_enabled():
-        verify_record(self)
-        if hasattr(self, "check_shapes"):
-            self.check_shapes()
-        known.verified = True
-
-
-def _holds_array(self: Any, name: str) -> bool:
-    """Whether a NumPy scalar in this field is a 0-d array rather than a setting."""
-    cls = type(self)
-    if "_array_fields" not in vars(cls):
-        cls._array_fields = {}
-    if name not in cls._array_fields:
-        members = alternatives(hint_of(cls, name, [self]))
-        cls._array_fields[name] = any(map(is_array_hint, members)) or not (
-            {bool, int, float, str} & set(members)
-        )
-    return bool(cls._array_fields[name])
 
 
 def same_value(a: Any, b: Any) -> bool:

@@ -4,16 +4,24 @@ It reads the call stack, so a layer pays nothing for it and need not cooperate.
 """
 
 import inspect
+import os
 from collections.abc import Iterator
-from types import FrameType
+from pathlib import Path
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from typednn.core.nodes import is_layer, path_to
+
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
 class Call(NamedTuple):
     function: str
     arguments: tuple[Any, ...]
+
+
+def is_our_code(code: CodeType) -> bool:
+    return code.co_filename.startswith(_PACKAGE)
 
 
 def frames() -> Iterator[FrameType]:

@@ -69,7 +69,7 @@ def map_with_path(function: Callable[..., Any], tree: Any, others: Any, path: st
         map_with_path(function, child, [other[step] for other in matching], path + step)
         for step, child in parts
     ]
-    return _with_children(tree, values)
+    return with_children(tree, values)
 
 
 def _outline(node: Any) -> str:
@@ -78,7 +78,7 @@ def _outline(node: Any) -> str:
     return type(node).__name__ + (f" of {len(node)}" if hasattr(node, "__len__") else "")
 
 
-def _with_children(node: Any, values: list[Any]) -> Any:
+def with_children(node: Any, values: list[Any]) -> Any:
     if is_record(node):
         return assemble(type(node), values)
     if isinstance(node, dict):

@@ -12,8 +12,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from beartype import BeartypeConf
-from beartype.door import is_bearable
 from jaxtyping import AnnotationError, jaxtyped
 
 from typednn.core import dims
@@ -22,8 +20,9 @@ from typednn.core.hints import alternatives, hint_of, is_array_hint
 from typednn.core.nodes import is_array, is_layer, is_record
 from typednn.core.report import Entry, Mismatch, first_conflict
 
-# A random pick of items would advance the user's `random` state; `_expand` visits them all instead.
-_BEARTYPE = BeartypeConf(is_pep484_tower=True, is_random=False)
+# Or else its first use imports JAX, if that is installed, only to tidy JAX's tracebacks.
+jaxtyped.__globals__["_tb_flag"] = False
+
 _SEQUENCES = (list, collections.abc.Sequence)
 _MAPPINGS = (dict, collections.abc.Mapping)
 
@@ -154,6 +153,8 @@ def _conforms(value: Any, hint: Any) -> bool:
         return True
     if len(members := alternatives(hint)) > 1:
         return any(_conforms(value, member) for member in members)
+    if isinstance(hint, typing.TypeVar) and not hint.__constraints__:
+        return _conforms(value, hint.__bound__ or Any)
     origin = typing.get_origin(hint) or hint
     if getattr(origin, "_is_protocol", False) and not origin._is_runtime_protocol:
         return True
@@ -161,10 +162,25 @@ def _conforms(value: Any, hint: Any) -> bool:
         hint = origin
     if is_array(value) and (is_array_hint(hint) or origin is np.ndarray):
         # jaxtyping refuses NumPy scalars, and symbolic arrays have no memory.
-        value = np.broadcast_to(np.zeros((), value.dtype), value.shape)
-    elif isinstance(value, np.generic) and is_bearable(value.item(), hint, conf=_BEARTYPE):
+        if type(value) is not np.ndarray:
+            value = np.broadcast_to(np.zeros((), value.dtype), value.shape)
+    elif isinstance(value, np.generic) and _is_instance(value.item(), hint):
         return True
-    return is_bearable(value, hint, conf=_BEARTYPE)
+    return _is_instance(value, hint)
+
+
+def _is_instance(value: object, hint: Any) -> bool:
+    """beartype is slow to import, so it is left the hints that `isinstance` cannot settle."""
+    if isinstance(hint, type) and not typing.is_typeddict(hint):
+        if isinstance(value, hint):
+            return True
+        if is_array_hint(hint) or hint is type(None):
+            return False
+    from beartype import BeartypeConf
+    from beartype.door import is_bearable
+
+    # A random pick of items would advance the user's `random` state; `_expand` visits them all.
+    return is_bearable(value, hint, conf=BeartypeConf(is_pep484_tower=True, is_random=False))
 
 
 def _entry(item: Item, values: Mapping[str, Any]) -> Entry:

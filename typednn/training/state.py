@@ -42,6 +42,11 @@ class TrainState(Generic[Model_co]):
         for name, part in {"loss": loss, "optimizer": optimizer}.items():
             if isinstance(part, type):
                 raise TypeError(f"{name} is a class: did you mean {part.__name__}(...)?")
+            if not isinstance(part, Loss if name == "loss" else Optimizer):
+                raise TypeError(
+                    f"{name} is of type {type(part).__name__}: "
+                    "the arguments are a model, a loss and an optimizer, in that order"
+                )
         refuse_shared_parameters(model)
         zero = np.zeros((), np.int64)
         first_state = optimizer.init(trainable(model))
@@ -103,9 +108,7 @@ def apply_gradients(
         params[path], param_grads[path] = arrays[index], gradients[index]
 
     step = Step(state.step, weight, roles.decayed)
-    updated, optimizer_state = state.optimizer.update(
-        params, param_grads, state.optimizer_state, step
-    )
+    updated, slots = state.optimizer.update(params, param_grads, state.optimizer_state, step)
 
     for path, index in roles.trained.items():
         new, old = updated[path], arrays[index]
@@ -114,8 +117,8 @@ def apply_gradients(
         arrays[index] = freeze(new if new.dtype is old.dtype else new.astype(old.dtype))
     for index in roles.state:
         arrays[index] = freeze(gradients[index])
-    model = layout.build(arrays)
-    return replace(state, model=model, optimizer_state=optimizer_state, step=state.step + 1)
+    count = state.step[()] + 1  # a scalar adds faster than a 0-d array
+    return replace(state, model=layout.build(arrays), optimizer_state=slots, step=count)
 
 
 def _conformed(grads: object, model: object) -> list[Array]:

@@ -1,0 +1,89 @@
+"""Filling a new record: freeze its values, work out its signature, and check that if it is new.
+
+A training step builds a dozen records, so each class gets straight-line code for its own fields.
+"""
+
+import string
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from numpy import ndarray
+
+from typednn.core.freeze import freeze, freeze_array, freeze_scalar
+from typednn.core.generate import define
+from typednn.core.hints import alternatives, hint_of, is_array_hint
+from typednn.core.signature import NUMPY_SCALARS, SETTINGS, Signature, interned, signature
+from typednn.core.switch import checks_enabled
+from typednn.core.verify import verify_record
+
+_FIELD = string.Template("""
+    kind = type(value$i)
+    if kind is ndarray:
+        part$i = value$i.shape, value$i.dtype
+        value$i = freeze_array(value$i)
+    elif kind in SETTINGS:
+        part$i = kind, value$i
+    elif type(part$i := getattr(value$i, "_signature", None)) is not Signature:
+        value$i, part$i = frozen(self, name$i, value$i)
+    fields[name$i] = value$i""")
+
+_SEAL = string.Template("""
+def seal(self, $values):
+    fields = self.__dict__$each_field
+    key = (type(self), $parts)
+    known = fields["_signature"] = intern(key)
+    if not known.verified:
+        check(self, known)""")
+
+
+def sealer(names: tuple[str, ...]) -> Callable[..., None]:
+    """A function of an empty record and one value for each of `names`."""
+    numbers = range(len(names))
+    source = _SEAL.substitute(
+        values=", ".join(f"value{i}" for i in numbers),
+        parts=", ".join(f"part{i}" for i in numbers),
+        each_field="".join(_FIELD.substitute(i=i) for i in numbers),
+    )
+    scope = {f"name{i}": name for i, name in enumerate(names)} | {
+        "ndarray": ndarray,
+        "SETTINGS": SETTINGS,
+        "Signature": Signature,
+        "freeze_array": freeze_array,
+        "frozen": _frozen,
+        "intern": _intern,
+        "check": _check,
+    }
+    seal: Callable[..., None] = define(source, scope)
+    return seal
+
+
+def _intern(key: tuple[Hashable, ...]) -> Signature:
+    return interned.get(key) or interned.remember(key, Signature(key))
+
+
+def _frozen(record: Any, name: str, value: Any) -> tuple[Any, Hashable]:
+    if type(value) not in NUMPY_SCALARS:
+        value = freeze(value)
+    elif _holds_array(record, name):
+        return freeze_scalar(value), ((), value.dtype)
+    else:
+        value = value.item()
+    return value, signature(value)
+
+
+def _holds_array(record: Any, name: str) -> bool:
+    """Whether a NumPy scalar in this field is a 0-d array rather than a setting."""
+    known: dict[str, bool] = record._array_fields
+    if name not in known:
+        members = alternatives(hint_of(type(record), name))
+        is_setting = {bool, int, float, str} & set(members)
+        known[name] = any(map(is_array_hint, members)) or not is_setting
+    return known[name]
+
+
+def _check(record: Any, known: Signature) -> None:
+    if checks_enabled():
+        verify_record(record)
+        if hasattr(record, "check_shapes"):
+            record.check_shapes()
+        known.verified = True
