@@ -48,7 +48,6 @@ def jit(function: Callable[P, R], *, engine: Engine = "native") -> Callable[P, R
         flatten, run, build, _ = entry
         return build(run(flatten(args)))
 
-    call_compiled.uncompiled = function  # type: ignore[attr-defined]
     return call_compiled
 
 

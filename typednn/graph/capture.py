@@ -1,8 +1,10 @@
 """Running a function once on symbolic arrays to get its graph."""
 
+import pickle
 import random
 import traceback
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +15,7 @@ from typednn.core.errors import TraceError
 from typednn.core.structure import Structure
 from typednn.graph import rules as rules  # registers them
 from typednn.graph.node import Graph, Node
-from typednn.graph.outside import Outside, is_ours
+from typednn.graph.outside import Outside
 from typednn.graph.simplify import fingerprint
 from typednn.graph.tape import Tape, show_line, supported
 from typednn.graph.tracer import Memory, Tracer, lift
@@ -22,6 +24,10 @@ _RANDOM = (
     "cannot compile {}: it draws random numbers or reads something else that changes from call "
     "to call, and compiled code would repeat one value for ever. Draw from the context instead: "
     "ctx.normal(shape) or ctx.uniform(shape)."
+)
+_LEAK = (
+    "cannot compile {}: it stores an array outside its results, which compiled code would never "
+    "do again. Return the array instead."
 )
 
 
@@ -68,6 +74,9 @@ def capture(
         recorder.reset(token)
     if tape.refusal is not None:
         raise tape.refusal
+    used = {arg for node in tape.nodes for arg in node.args}.union(outputs)
+    if not used <= {*inputs, *tape.nodes}:
+        raise TraceError("cannot compile a function that uses a symbolic array from another trace")
     if unknown := [value for value in results.settings if _may_hide_arrays(value)]:
         raise TraceError(
             f"cannot compile a function that returns a {type(unknown[0]).__name__}: return arrays, "
@@ -78,7 +87,10 @@ def capture(
 
 
 def _may_hide_arrays(value: object) -> bool:
-    return any(type(member) is Tracer for member in getattr(value, "__dict__", {}).values())
+    if _is_plain(value):
+        return False
+    members = [value, *getattr(value, "__dict__", {}).values()]
+    return isinstance(value, Iterator) or Outside(members).holds_symbolic_array
 
 
 def capture_pure(function: Callable[..., Any], *arguments: Any) -> Captured:
@@ -90,33 +102,37 @@ def capture_pure(function: Callable[..., Any], *arguments: Any) -> Captured:
             "part of the cache key, so it must be hashable; pass an array or a record"
         )
     involved = [function, *layout.classes, *(x for x in layout.settings if not _is_plain(x))]
-    if all(map(is_ours, involved)):
+    culprits = [x for x in involved if not _is_ours(x)]
+    if not culprits:
         return capture(function, *arguments)
 
-    generators = [np.random.mtrand._rand, random, *Outside(involved).generators]
-    before = _random_states(generators)
-    captured = capture(function, *arguments)
-    if _random_states(generators) != before or fingerprint(captured.graph) != fingerprint(
+    names = " or ".join(sorted({getattr(x, "__name__", type(x).__name__) for x in culprits}))
+    before = Outside(involved)
+    states = _random_states(before.generators)
+    try:
+        captured = capture(function, *arguments)
+    finally:
+        if leaked := Outside(involved).holds_symbolic_array:
+            before.restore()
+    if leaked:
+        raise TraceError(_LEAK.format(names))
+    if _random_states(before.generators) != states or fingerprint(captured.graph) != fingerprint(
         capture(function, *arguments).graph
     ):
-        culprits = sorted(
-            getattr(x, "__name__", type(x).__name__) for x in involved if not is_ours(x)
-        )
-        raise TraceError(_RANDOM.format(" or ".join(culprits)))
+        raise TraceError(_RANDOM.format(names))
     captured.outside = Outside(involved) or None
     return captured
+
+
+def _is_ours(thing: object) -> bool:
+    """A method of ours does not count, as its object may hold users' layers."""
+    package = str(getattr(thing, "__module__", "")).partition(".")[0]
+    return package == "typednn" and not isinstance(thing, types.MethodType)
 
 
 def _is_plain(value: object) -> bool:
     return value is None or isinstance(value, bool | int | float | str | np.dtype)
 
 
-def _random_states(generators: list[Any]) -> list[str]:
-    def state(generator: Any) -> object:
-        if isinstance(generator, np.random.Generator):
-            return generator.bit_generator.state
-        if isinstance(generator, np.random.RandomState):
-            return [np.asarray(part).tobytes() for part in generator.get_state()]
-        return generator.getstate()
-
-    return [repr(state(generator)) for generator in generators]
+def _random_states(generators: list[Any]) -> bytes:
+    return pickle.dumps([np.random.get_state(), random.getstate(), *generators])

@@ -4,38 +4,35 @@ A trace bakes them in. Watching them lets a compiled function notice that one ha
 a global that a script anneals between epochs.
 """
 
-import functools
 import sys
 import sysconfig
 import types
+from collections import deque
 from collections.abc import Callable, Iterable
-from random import Random
-from typing import Any
+from functools import partial
+from random import Random, SystemRandom
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from typednn.core.signature import signature
+from typednn.core.dispatch import Symbolic
+from typednn.core.freeze import freeze_array
+from typednn.core.nodes import children, is_record
+from typednn.core.running import is_our_code
 
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _NUMBERS = (bool, int, float, complex, str, bytes, type(None), np.generic)
+_CONTAINERS = (list, tuple, dict, set, deque)
+_BOOKKEEPING = ("_abc_impl", "_array_fields", "_field_names", "_local_names", "_seal")
 _MISSING = object()
-
-
-def is_ours(thing: object) -> bool:
-    return str(getattr(thing, "__module__", "")).partition(".")[0] == "typednn"
 
 
 def _is_users(thing: object) -> bool:
     """Whether it is defined in code that a running script is likely to tinker with."""
-    name = (
-        thing.__name__
-        if isinstance(thing, types.ModuleType)
-        else getattr(thing, "__module__", None)
-    )
-    module = sys.modules.get(name or "")
+    name = getattr(thing, "__name__" if isinstance(thing, types.ModuleType) else "__module__", "")
     if name in sys.builtin_module_names or str(name).partition(".")[0] == "typednn":
         return False
-    return not str(getattr(module, "__file__", "")).startswith(_INSTALLED)
+    return not str(getattr(sys.modules.get(name), "__file__", "")).startswith(_INSTALLED)
 
 
 class Outside:
@@ -43,11 +40,17 @@ class Outside:
 
     def __init__(self, roots: Iterable[object]) -> None:
         self.generators: list[Any] = []  # sources of randomness
-        self._reads: list[Callable[[], Any]] = []
+        self.holds_symbolic_array = False
+        self._watches: list[tuple[Callable[[], Any], Any]] = []
+        self._undo: list[Callable[[], object]] = []
         self._seen: dict[int, object] = {}
+        # An object may be handed from function to function, so any name in any of them counts.
+        self._names: set[str] = set()
+        self._unwatched: list[tuple[object, set[str]]] = []
         for root in roots:
-            self._follow(root, frozenset())
-        self._watches = [(read, _snapshot(read())) for read in self._reads]
+            self._follow(root)
+        while self._watch_attributes():
+            pass
 
     def __bool__(self) -> bool:
         return bool(self._watches)
@@ -59,74 +62,101 @@ class Outside:
                 return False
         return True
 
-    def _watch(self, read: Callable[[], Any], names: frozenset[str]) -> None:
-        value = read()
-        is_code = isinstance(value, types.ModuleType | type) or callable(value)
-        if value is not _MISSING and (not is_code or isinstance(value, types.FunctionType)):
-            self._reads.append(read)
-        self._follow(value, names)
+    def restore(self) -> None:
+        """Take back what has since been assigned, or put into lists and dictionaries."""
+        for undo in self._undo:
+            undo()
 
-    def _follow(self, value: Any, names: frozenset[str]) -> None:
-        """`names` are those that the code holding `value` uses, so its attributes of interest."""
-        if isinstance(value, _NUMBERS) or self._seen.get(id(value)) is value:
+    def _watch(self, read: Callable[[], Any], write: Callable[[Any], object] | None = None) -> None:
+        value = read()
+        if value is not _MISSING and not isinstance(value, types.ModuleType):
+            self._watches.append((read, _snapshot(value)))
+            if write:
+                self._undo.append(lambda: read() is value or write(value))
+        self._follow(value)
+
+    def _watch_attributes(self) -> bool:
+        """Returns whether there were any more, as each may lead to further code and objects."""
+        count = len(self._seen)
+        for holder, unwatched in list(self._unwatched):
+            for name in unwatched & self._names:
+                unwatched.remove(name)
+                read = partial(getattr, holder, name, _MISSING)
+                self._watch(read, partial(setattr, holder, name))
+        return len(self._seen) > count
+
+    def _follow(self, value: Any) -> None:
+        self.holds_symbolic_array |= isinstance(value, Symbolic)
+        if isinstance(value, (*_NUMBERS, np.ndarray, SystemRandom)) or id(value) in self._seen:
             return
-        if isinstance(value, types.FunctionType | type | list | tuple | dict):
-            self._seen[id(value)] = value
+        self._seen[id(value)] = value
         if isinstance(value, np.random.Generator | np.random.RandomState | Random):
             self.generators.append(value)
         elif isinstance(value, types.FunctionType):
             self._follow_function(value)
         elif isinstance(value, types.MethodType):
-            self._follow(value.__func__, names)
-            self._follow(value.__self__, _names_in(getattr(value.__func__, "__code__", None)))
-        elif isinstance(value, staticmethod | classmethod | property):
-            self._follow(getattr(value, "fget", None) or value.__func__, names)  # type: ignore[union-attr]
-        elif isinstance(value, functools.partial):
-            self._follow((value.func, value.args, value.keywords), names)
-        elif isinstance(value, list | tuple | dict):
-            if len(value) <= 64:
-                for item in value.values() if isinstance(value, dict) else value:
-                    self._follow(item, names)
+            self._follow((value.__func__, value.__self__))
+        elif isinstance(value, property):
+            self._follow(value.fget)
+        elif isinstance(value, partial):
+            self._follow(value.func)
+            self._watch(lambda: (value.args, value.keywords))
         elif isinstance(value, type):
             self._follow_class(value)
-        elif not hasattr(value, "_signature") and hasattr(value, "__dict__"):
-            self._follow_object(value, names)
+        elif isinstance(value, _CONTAINERS):
+            self._follow_container(value)
+        elif is_record(value):
+            self._follow((type(value), *(child for _, child in children(value) or ())))
+        elif not isinstance(value, types.ModuleType) or _is_users(value):
+            self._follow_object(value)
 
     def _follow_function(self, function: types.FunctionType) -> None:
-        if hasattr(function, "__wrapped__"):
-            self._follow(function.__wrapped__, frozenset())
-            if function.__globals__.get("__name__", "").startswith("typednn."):
-                return
-        if not _is_users(function):
+        self._follow(getattr(function, "__wrapped__", None))
+        if is_our_code(function.__code__) or not _is_users(function):
             return
         names = _names_in(function.__code__)
-        for name in names & function.__globals__.keys():
-            self._watch(functools.partial(function.__globals__.get, name, _MISSING), names)
+        self._names |= names
+        scope = function.__globals__
+        for name in names & scope.keys():
+            self._watch(partial(scope.get, name, _MISSING), partial(scope.__setitem__, name))
         for cell in function.__closure__ or ():
-            self._watch(functools.partial(_contents, cell), names)
-        for default in [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]:
-            self._watch(functools.partial(lambda held: held, default), names)
+            self._watch(partial(_contents, cell), partial(setattr, cell, "cell_contents"))
+        if function.__defaults__ or function.__kwdefaults__:
+            self._watch(lambda: (function.__defaults__, function.__kwdefaults__))
 
     def _follow_class(self, cls: type) -> None:
         for base in filter(_is_users, cls.__mro__):
-            for name in vars(base):
-                if name == "__call__" or not name.startswith(
-                    ("__", "_abc", "_field_names", "_local_names", "_array_fields")
-                ):
-                    self._watch(functools.partial(vars(base).get, name, _MISSING), frozenset())
+            for name, member in vars(base).items():
+                if not name.startswith("__") and name not in _BOOKKEEPING:
+                    self._watch(
+                        partial(vars(base).get, name, _MISSING), partial(setattr, base, name)
+                    )
+                elif isinstance(member, types.FunctionType) and name != "__init__":
+                    self._follow(member)
 
-    def _follow_object(self, value: Any, names: frozenset[str]) -> None:
-        if isinstance(value, types.ModuleType) and not _is_users(value):
-            return
-        key = id(value) ^ hash(names)
-        if self._seen.get(key) is value:
-            return
-        self._seen[key] = value
-        self._follow(type(value), names)
-        for member in vars(type(value)).values() if _is_users(type(value)) else ():
-            names |= _names_in(getattr(member, "__code__", None))
-        for name in names & vars(value).keys():
-            self._watch(functools.partial(vars(value).get, name, _MISSING), names)
+    def _follow_container(self, container: Any) -> None:
+        items = list(container.values() if isinstance(container, dict) else container)
+        if type(container) is list:
+            self._undo.append(partial(container.__setitem__, slice(None), items))
+        elif type(container) is dict:
+            self._undo += [container.clear, partial(container.update, dict(container))]
+        # A long one is data, though a trace may have added to its end.
+        for item in items[-256:]:
+            self._follow(item)
+
+    def _follow_object(self, value: Any) -> None:
+        kind = type(value)
+        self._follow(kind)
+        own = getattr(value, "__dict__", {})
+        self._follow(own.get("__wrapped__") or getattr(value, "__func__", None))
+        # Slots, and class attributes that this instance may come to override.
+        inherited = {
+            name
+            for base in filter(_is_users, kind.__mro__)
+            for name, member in vars(base).items()
+            if isinstance(member, types.MemberDescriptorType) or not hasattr(member, "__get__")
+        }
+        self._unwatched.append((value, inherited | own.keys()))
 
 
 def _contents(cell: types.CellType) -> object:
@@ -136,30 +166,40 @@ def _contents(cell: types.CellType) -> object:
         return _MISSING
 
 
-def _names_in(code: types.CodeType | None) -> frozenset[str]:
-    if code is None:
-        return frozenset()
+def _names_in(code: types.CodeType) -> set[str]:
+    """The globals and attributes that `code` uses, and its strings, which `getattr` may take."""
     inner = (_names_in(const) for const in code.co_consts if isinstance(const, types.CodeType))
-    return frozenset(code.co_names).union(*inner)
+    return {*code.co_names, *(x for x in code.co_consts if isinstance(x, str))}.union(*inner)
+
+
+class _Contents(NamedTuple):
+    kind: type
+    items: list[Any]
+
+
+def _items(container: Any) -> list[Any]:
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
 
 
 def _snapshot(value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(map(_snapshot, value))
-    if type(value) is dict:
-        return {key: _snapshot(item) for key, item in value.items()}
-    return value.copy() if isinstance(value, np.ndarray) else value
+    if isinstance(value, _CONTAINERS):
+        return _Contents(type(value), list(map(_snapshot, _items(value))))
+    if issubclass(type(value), np.ndarray) and not value.dtype.hasobject:
+        return freeze_array(value)  # one that is frozen already needs no copy and no comparing
+    return value
 
 
 def _matches(now: Any, before: Any) -> bool:
     if now is before:
         return True
-    if isinstance(now, np.ndarray) and isinstance(before, np.ndarray):
-        return signature(now) == signature(before) and now.tobytes() == before.tobytes()
-    if type(now) is not type(before):
-        return False
-    if type(now) is dict:
-        return now.keys() == before.keys() and all(_matches(now[key], before[key]) for key in now)
-    if type(now) in (list, tuple):
-        return len(now) == len(before) and all(map(_matches, now, before))
-    return isinstance(now, _NUMBERS) and bool(now == before)
+    if type(before) is _Contents:
+        items = _items(now) if type(now) is before.kind else None
+        return (
+            items is not None
+            and len(items) == len(before.items)
+            and all(map(_matches, items, before.items))
+        )
+    if issubclass(type(now), np.ndarray) and type(before) is np.ndarray:
+        is_alike = now.shape == before.shape and now.dtype == before.dtype
+        return bool(is_alike and now.tobytes() == before.tobytes())
+    return type(now) is type(before) and isinstance(now, _NUMBERS) and bool(now == before)

@@ -1,6 +1,7 @@
 """The list that traced operations are written to, and how the rest are refused."""
 
 import linecache
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn
@@ -10,10 +11,10 @@ import numpy as np
 from typednn.core.annotations import DType, Shape
 from typednn.core.dispatch import recorder
 from typednn.core.errors import TraceError
-from typednn.core.running import frames
+from typednn.core.running import frames, is_our_code
 from typednn.graph.node import Node
 
-_LIBRARIES = (str(Path(__file__).parents[1] / "_")[:-1], str(Path(np.__file__).parent / "_")[:-1])
+_NUMPY = f"{Path(np.__file__).parent}{os.sep}"
 _DTYPES = frozenset(np.dtype(code) for code in "?bBhHiIlLqQfd")
 
 
@@ -60,7 +61,7 @@ def users_line() -> str:
     """The innermost line on the stack that is neither ours nor NumPy's."""
     for frame in frames():
         file = frame.f_code.co_filename
-        if not file.startswith((*_LIBRARIES, "<frozen")):
+        if not (is_our_code(frame.f_code) or file.startswith((_NUMPY, "<frozen"))):
             return show_line(file, frame.f_lineno, frame.f_code.co_name)
     return ""
 

@@ -16,7 +16,7 @@ from typednn.graph.node import Node
 from typednn.graph.tape import emit, refuse, users_line
 
 Rule = Callable[..., Any]
-_METHODS = frozenset(
+METHODS = frozenset(
     """all any argmax argmin clip cumsum dot max mean min prod ravel repeat round squeeze std sum
     swapaxes take var""".split()  # noqa: SIM905
 )
@@ -59,6 +59,10 @@ class Tracer(Symbolic, NDArrayOperatorsMixin):
     def view(self, node: Node) -> "Tracer":
         return Tracer(node, None if self.is_scalar else self.memory)
 
+    def rearranged(self, node: Node) -> "Tracer":
+        """A view, but a scalar stays one for as long as it has no axes."""
+        return self.copy() if self.is_scalar and not node.shape else self.view(node)
+
     def overwrite(self, node: Node) -> None:
         if not self.memory.writable:
             refuse("a write to an input, a record's field or a view of one", "copy it first")
@@ -95,6 +99,10 @@ class Tracer(Symbolic, NDArrayOperatorsMixin):
         return math.prod(self.shape)
 
     @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
     def T(self) -> Any:
         return self.transpose()
 
@@ -108,8 +116,8 @@ class Tracer(Symbolic, NDArrayOperatorsMixin):
     def reshape(self, *shape: Any, **options: Any) -> Any:
         return apply_rule(np.reshape, (self, shape[0] if len(shape) == 1 else shape), options)
 
-    def flatten(self) -> Any:
-        return self.ravel().copy()
+    def flatten(self, *args: Any, **options: Any) -> Any:
+        return self.ravel(*args, **options).copy()
 
     def copy(self, order: str = "C") -> "Tracer":
         return Tracer(self.node, is_scalar=self.is_scalar)
@@ -121,7 +129,7 @@ class Tracer(Symbolic, NDArrayOperatorsMixin):
         return Tracer(cast(self.node, np.dtype(dtype)), is_scalar=self.is_scalar)
 
     def __getattr__(self, name: str) -> Any:
-        if name in _METHODS:
+        if name in METHODS:
             return lambda *args, **kwargs: apply_rule(getattr(np, name), (self, *args), kwargs)
         if not name.startswith("_") and hasattr(np.ndarray, name):
             refuse(f"ndarray.{name}")
@@ -149,7 +157,7 @@ class Tracer(Symbolic, NDArrayOperatorsMixin):
         refuse(
             "a conversion to a real array",
             "np.array, np.asarray, and indexing or assigning into a plain array need values; "
-            "use np.stack, np.take or np.zeros_like",
+            "use np.stack, np.take_along_axis, np.zeros_like or `labels[:, None] == np.arange(n)`",
         )
 
     def __bool__(self) -> NoReturn:
@@ -158,7 +166,12 @@ class Tracer(Symbolic, NDArrayOperatorsMixin):
     def _refuse_number(self, *args: Any) -> NoReturn:
         refuse("an array's value used as a Python number", "keep it as an array")
 
-    __float__ = __int__ = __index__ = __complex__ = __round__ = __contains__ = _refuse_number
+    __float__ = __int__ = __complex__ = __round__ = __contains__ = _refuse_number
+
+    def __index__(self) -> NoReturn:  # noqa: PLE0305
+        if self.shape:  # NumPy tries this first when it indexes a plain array
+            self.__array__()
+        self._refuse_number()
 
     def __copy__(self, *memo: Any) -> "Tracer":
         return self.copy()

@@ -1,5 +1,6 @@
 """Running a model on data without changing it."""
 
+import functools
 import math
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, TypeVar
@@ -9,20 +10,18 @@ import numpy as np
 from typednn.core.annotations import Array
 from typednn.core.dispatch import is_tracing
 from typednn.core.errors import TraceError
-from typednn.core.hints import forward_hints, pattern_of
 from typednn.core.memo import Memo
 from typednn.core.nodes import is_array
 from typednn.core.signature import signature
 from typednn.core.structure import structure_of
-from typednn.core.tree import map_with_path
 from typednn.engines.jit import jit
 from typednn.engines.protocol import Engine, require_engine
-from typednn.graph.capture import capture
+from typednn.graph.capture import capture_pure
 from typednn.graph.cost import arithmetic
 from typednn.layers.context import Context
 from typednn.layers.protocol import HasForward, Layer, forward
 from typednn.losses.protocol import Loss
-from typednn.training.data import Batch, Data
+from typednn.training.data import Batch, Data, with_arrays
 from typednn.training.runner import warn_of_numpy
 from typednn.training.step import position_weight, score
 
@@ -31,7 +30,6 @@ Output = TypeVar("Output")
 _PIECE_BYTES = 16 << 20  # of activations
 _FEW_ROWS = 16  # that are one piece whatever the model
 _plans: Memo[Hashable, "_Plan"] = Memo(256)
-_compiled: dict[Hashable, Callable[..., Any]] = {}
 
 
 def predict(
@@ -45,10 +43,16 @@ def predict(
 
     Works in pieces, and by default compiles when there is enough data for that to pay.
     """
-    if is_tracing() or (is_array(x) and np.ndim(x) == 1 and _takes_one_row(model, x)):  # type: ignore[arg-type]
+    if is_tracing():
         result: Output = _outputs(model, Batch(x, mask=mask))
         return result
-    data = Data(Batch(x, mask=mask), structure_of(model).precision)
+    require_engine(engine or "native")
+    data = Data(Batch(x, mask=mask), structure_of(model).precision, may_be_empty=True)
+    given = data.whole.x
+    may_be_one_sample = is_array(given) and given.ndim == 1 and given.dtype.kind == "f"
+    if may_be_one_sample or not data.rows:
+        result = _outputs(model, data.whole)
+        return result
     whole: list[Array] = []
     for span, piece in _in_pieces(_outputs, model, data, engine):
         if span.stop - span.start == data.rows:
@@ -62,8 +66,7 @@ def predict(
                     "predict needs a model that gives one row of output for each of input"
                 )
             target[span] = array
-    remaining = iter(whole)
-    result = map_with_path(lambda *_: next(remaining), piece, ())
+    result = with_arrays(piece, whole)
     return result
 
 
@@ -78,6 +81,7 @@ def evaluate(
     engine: Engine | None = None,
 ) -> dict[str, float]:
     """The mean "loss" in evaluation mode, and the "accuracy" if the loss has a notion of it."""
+    require_engine(engine or "native")
     batch = Batch(x, y, mask, sample_weight)
     if is_tracing():
         means: dict[str, Any] = {
@@ -88,14 +92,18 @@ def evaluate(
 
 
 def evaluate_data(model: Layer, loss: Loss, data: Data, engine: Engine | None) -> dict[str, float]:
-    totals: dict[str, Array] = {}
+    totals: dict[str, tuple[float, float]] = {}
     for _, scores in _in_pieces(_scores, model, data, engine, loss):
         for name, (mean, weight) in scores.items():
-            part = np.array([float(mean) * float(weight) if weight else 0.0, weight], np.float64)
-            totals[name] = totals.get(name, 0) + part
-    return {
-        name: float(total / weight) if weight else 0.0 for name, (total, weight) in totals.items()
-    }
+            total, seen = totals.get(name, (0.0, 0.0))
+            part = float(mean) * float(weight) if weight else 0.0
+            totals[name] = total + part, seen + float(weight)
+    return {name: total / weight if weight else 0.0 for name, (total, weight) in totals.items()}
+
+
+def engine_for(model: Layer, data: Data, repeats: int) -> Engine:
+    """The quicker engine for evaluating this many times."""
+    return "native" if data.rows * repeats >= _plan(model, data).rows_to_compile else "numpy"
 
 
 def _outputs(model: Any, batch: Batch) -> Any:
@@ -113,13 +121,6 @@ def _scores(model: Layer, loss: Loss, batch: Batch) -> dict[str, tuple[Array, Ar
     return scores
 
 
-def _takes_one_row(model: Any, x: Any) -> bool:
-    """Whether a 1-d array is one sample's features, rather than one number for each sample."""
-    while layers := getattr(model, "layers", None):
-        model = layers[0]
-    return x.dtype.kind == "f" and bool(pattern_of(forward_hints(model)[1]))
-
-
 class _Plan(NamedTuple):
     rows: int  # in a piece
     rows_to_compile: float  # from which on compiling takes less time than it saves
@@ -127,13 +128,15 @@ class _Plan(NamedTuple):
 
 def _plan(model: Any, data: Data) -> _Plan:
     """From a trace, not from timings: the same call must always give the same bits."""
+    if data.rows <= _FEW_ROWS:
+        return _Plan(_FEW_ROWS, math.inf)
     sample = data.batch(data.read(slice(_FEW_ROWS)))._replace(y=None, sample_weight=None)
     key = signature(model), signature(sample)
     if key in _plans:
         return _plans[key]
     try:
-        nodes = capture(_outputs, model, sample).graph.nodes
-    except TraceError:
+        nodes = capture_pure(_outputs, model, sample).graph.nodes
+    except Exception:  # if the fault is in the model, running it will show that
         return _plans.remember(key, _Plan(256, math.inf))
     row_bytes = sum(node.size * node.dtype.itemsize for node in nodes) / _FEW_ROWS
     rows = 2 ** int(math.log2(min(max(_PIECE_BYTES / max(row_bytes, 1), _FEW_ROWS), 4096)))
@@ -144,24 +147,26 @@ def _plan(model: Any, data: Data) -> _Plan:
     return _plans.remember(key, _Plan(rows, (0.08 + 1e-3 * len(nodes)) / max(saved, 1e-12)))
 
 
+@functools.cache
+def _compiled(function: Callable[..., Any], engine: Engine) -> Callable[..., Any]:
+    return jit(function, engine=engine)
+
+
 def _in_pieces(
     function: Callable[..., Any], model: Any, data: Data, engine: Engine | None, *settings: object
 ) -> Iterator[tuple[slice, Any]]:
-    require_engine(engine or "native")
-    plan = _plan(model, data) if data.rows > _FEW_ROWS else _Plan(_FEW_ROWS, math.inf)
+    plan = _plan(model, data)
     chosen: Engine = engine or ("native" if data.rows >= plan.rows_to_compile else "numpy")
     for start in range(0, data.rows, plan.rows):
         span = slice(start, min(start + plan.rows, data.rows))
         batch = data.batch(data.read(span))
         if engine is None and start and span.stop - start < plan.rows:
             chosen = "numpy"  # the short last piece is not worth compiling
-        if (function, chosen) not in _compiled:
-            _compiled[function, chosen] = jit(function, engine=chosen)
         try:
-            result = _compiled[function, chosen](model, *settings, batch)
+            result = _compiled(function, chosen)(model, *settings, batch)
         except TraceError as refusal:
             if chosen == "numpy":
                 raise
-            warn_of_numpy(refusal)
             chosen, result = "numpy", function(model, *settings, batch)
+            warn_of_numpy(refusal)
         yield span, result

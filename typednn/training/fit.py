@@ -7,7 +7,7 @@ from typednn.core.structure import structure_of
 from typednn.engines.protocol import Engine
 from typednn.training.data import Batch, Data
 from typednn.training.epoch import run_epoch
-from typednn.training.evaluate import evaluate_data
+from typednn.training.evaluate import engine_for, evaluate_data
 from typednn.training.runner import Runner, StepFunction
 from typednn.training.state import Model, TrainState
 
@@ -45,8 +45,9 @@ def fit(
         state, loss = run_epoch(runner, state, data, batch_size, shuffle)
         history["loss"].append(loss)
         if held_out:
-            for name, value in evaluate_data(
-                state.model, state.loss, held_out, runner.engine
-            ).items():
+            chosen = runner.engine
+            if chosen == "native":
+                chosen = engine_for(state.model, held_out, epochs)
+            for name, value in evaluate_data(state.model, state.loss, held_out, chosen).items():
                 history.setdefault(f"val_{name}", []).append(value)
     return state, history

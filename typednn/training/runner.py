@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Generic, Protocol
 
 import numpy as np
@@ -11,7 +10,7 @@ from typednn.core.annotations import Array
 from typednn.core.errors import TraceError
 from typednn.core.nodes import is_array
 from typednn.core.record import replace
-from typednn.core.running import frames
+from typednn.core.running import frames, is_our_code
 from typednn.core.signature import signature, spelled_out
 from typednn.core.structure import structure_of
 from typednn.engines.cache import traced
@@ -37,10 +36,10 @@ class Runner(Generic[Model]):
         self, state: TrainState[Model], step: StepFunction[Model] | None, engine: Engine
     ) -> None:
         require_engine(engine)
-        plain: Any = getattr(step, "uncompiled", step)
         self.engine = engine
-        self._step = weighted_step if plain in (None, train_step) else plain
+        self._step: Callable[..., Any] = weighted_step if step in (None, train_step) else step
         self._first = state
+        self._layout = structure_of(state)
         self._state: TrainState[Model] | None = state
         self._loop: Loop | None = None
         self._traces: dict[object, Captured] = {}
@@ -49,31 +48,37 @@ class Runner(Generic[Model]):
     def state(self) -> TrainState[Model]:
         if self._state is None:
             assert self._loop is not None
-            self._state = structure_of(self._first).build(self._loop.arrays())
+            self._state = self._layout.build(self._loop.arrays())
         return self._state
 
     def finish_epoch(self) -> TrainState[Model]:
         self._state = replace(self.state, epoch=self.state.epoch + 1)
         if self._loop is not None:
-            paths = [leaf.path for leaf in structure_of(self._first).leaves]
+            paths = [leaf.path for leaf in self._layout.leaves]
             self._loop.assign(paths.index("epoch"), self._state.epoch)
         return self._state
 
     def run(self, data: Data, batches: list[Array]) -> tuple[Array, Array]:
         """Train on arrays of shape (steps, batch, ...). Returns each step's loss and weight."""
-        if self.engine != "numpy":
-            try:
-                captured = self._trace(data, batches)
-            except TraceError as refusal:
-                warn_of_numpy(refusal)
-                self._state, self._loop, self.engine = self.state, None, "numpy"
-            else:
-                if self._loop is None:
-                    arrays = structure_of(self._first).flatten(self._first)
-                    self._loop = backend(self.engine).start_loop(arrays)
-                self._state = None
-                losses, weights = self._loop.run(captured, batches)
-                return losses, weights
+        if self.engine == "numpy":
+            return self._run_on_numpy(data, batches)
+        try:
+            captured = self._trace(data, batches)
+        except Exception as error:
+            refusal = error
+        else:
+            if self._loop is None:
+                self._loop = backend(self.engine).start_loop(self._layout.flatten(self._first))
+            self._state = None
+            losses, weights = self._loop.run(captured, batches)
+            return losses, weights
+        self._state, self._loop, self.engine = self.state, None, "numpy"
+        # If the fault is in the step and not in tracing it, this raises the error on real arrays.
+        reports = self._run_on_numpy(data, batches)
+        warn_of_numpy(refusal)
+        return reports
+
+    def _run_on_numpy(self, data: Data, batches: list[Array]) -> tuple[Array, Array]:
         reports = []
         for batch in zip(*batches):
             self._state, *report = _take_step(self._step, self.state, data.batch(list(batch)))
@@ -131,9 +136,8 @@ def _total_weight(state: TrainState[Model], batch: Batch) -> Any:
     return structure_of(batch).leaves[0].shape[0] if weight is None else weight.sum()
 
 
-def warn_of_numpy(refusal: TraceError) -> None:
-    package = str(Path(__file__).parents[1] / "_")[:-1]
-    depth = next(
-        i for i, f in enumerate(frames(), 1) if not f.f_code.co_filename.startswith(package)
+def warn_of_numpy(refusal: Exception) -> None:
+    depth = [is_our_code(frame.f_code) for frame in list(frames())].index(False)
+    warnings.warn(
+        f"running on NumPy, which is slower: {refusal}", RuntimeWarning, stacklevel=depth + 1
     )
-    warnings.warn(f"running on NumPy, which is slower: {refusal}", RuntimeWarning, stacklevel=depth)

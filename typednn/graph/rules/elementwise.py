@@ -48,7 +48,7 @@ def _hypot(a: Any, b: Any) -> Any:
 
 
 # Ufuncs said in terms of the primitives. Their arguments already have the ufunc's own dtypes.
-_COMPOSED: dict[str, Callable[..., Any]] = {
+COMPOSED: dict[str, Callable[..., Any]] = {
     "positive": lambda x: x,
     "conjugate": lambda x: x,
     "square": lambda x: x * x,
@@ -130,7 +130,7 @@ def as_dtype(x: Any) -> DType:
 
 def _elementwise(ufunc: np.ufunc, args: tuple[Any, ...], dtype: Any) -> Any:
     name = ufunc.__name__
-    if ufunc.nout != 1 or (name not in ELEMENTWISE and name not in _COMPOSED):
+    if ufunc.nout != 1 or (name not in ELEMENTWISE and name not in COMPOSED):
         refuse(f"np.{name}", "typednn has no rule for this function")
     wanted = (None,) * ufunc.nin + (None if dtype is None else np.dtype(dtype),)
     *operands, result = ufunc.resolve_dtypes((*map(_weak_type, args), None), signature=wanted)
@@ -140,8 +140,8 @@ def _elementwise(ufunc: np.ufunc, args: tuple[Any, ...], dtype: Any) -> Any:
         return unrolled
     nodes = tuple(map(lift, args, operands))
     shape = np.broadcast_shapes(*(node.shape for node in nodes))
-    if name in _COMPOSED:
-        return computed(_COMPOSED[name](*map(Tracer, nodes)).node)
+    if name in COMPOSED:
+        return computed(COMPOSED[name](*map(Tracer, nodes)).node)
     if result.kind != "f" and name in ("floor", "ceil", "rint"):
         return computed(nodes[0])
     if result.kind != "f" and name == "power":
@@ -189,6 +189,10 @@ def _where(condition: Any, x: Any, y: Any) -> Any:
 @traces(np.clip)
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
+    if as_dtype(a).kind in "iu":  # NumPy drops a bound that the dtype cannot reach
+        limits = np.iinfo(as_dtype(a))
+        low = None if type(low) is int and low <= limits.min else low
+        high = None if type(high) is int and high >= limits.max else high
     a = as_tracer(a).copy() if low is None else np.maximum(a, low)
     return a if high is None else np.minimum(a, high)
 

@@ -26,7 +26,7 @@ def _reshaper(function: Callable[..., Any]) -> Callable[..., Any]:
     def rule(a: Any, *args: Any, **options: Any) -> Any:
         if options.get("order", "C") != "C" or options.get("copy") or "F" in map(str, args):
             refuse(f"np.{function.__name__} with order= or copy=")
-        return a.view(reshape(a.node, function(stand_in(a), *args, **options).shape))
+        return a.rearranged(reshape(a.node, function(stand_in(a), *args, **options).shape))
 
     return rule
 
@@ -47,7 +47,7 @@ def _transpose(a: Any, axes: Any = None) -> Any:
     shape = stand_in(a).transpose(axes).shape
     order = tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
     if order == tuple(range(a.ndim)):
-        return a.view(a.node)
+        return a.rearranged(a.node)
     return a.view(emit("transpose", (a.node,), shape, a.dtype, axes=order))
 
 
