@@ -46,9 +46,8 @@ def call_checked($parameters):
 
 _SIGNATURE = string.Template("""(
         ($x.shape, $x.dtype) if (_kind := _type($x)) is _ndarray
-        else (_kind, $x) if _kind in _SETTINGS
-        else _kind if _kind in _NUMPY_SCALARS
-        else _getattr($x, "_signature", None) or _signature($x))""")
+        else _getattr($x, "_signature", None)
+        or ((_kind, $x) if _kind in _SETTINGS else _kind if _kind in _SCALARS else _signature($x)))""")
 
 
 def checked(function: Callable[P, R]) -> Callable[P, R]:
@@ -70,7 +69,7 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
         "verify": _verify,
         "ndarray": np.ndarray,
         "SETTINGS": SETTINGS,
-        "NUMPY_SCALARS": NUMPY_SCALARS,
+        "SCALARS": NUMPY_SCALARS,
     } | {
         helper.__name__: helper
         for helper in (require_cache, checks_enabled, signature, type, tuple, len, getattr)

@@ -17,9 +17,17 @@ def freeze_array(array: Array) -> Array:
 
     A cleared `writeable` flag would not do: other views of the same memory may still change it.
     """
-    owner, dtype = array.base, array.dtype
-    if owner is not None and not array.flags.writeable and _is_frozen(array, owner):
-        return array
+    owner: Any = array.base
+    dtype = array.dtype
+    if owner is not None:
+        flags = array.flags
+        # An unpickled array lies over `bytes` and is writable all the same.
+        if type(owner) is ndarray and not (flags.writeable or owner.flags.writeable):
+            owner = owner.base
+        is_frozen = type(owner) is bytes and flags.c_contiguous and not flags.writeable
+        # A small slice is copied, or it would keep a whole data set alive.
+        if is_frozen and len(owner) <= 2 * array.nbytes + 65536:
+            return array
     if dtype.hasobject:
         raise TypeError("a record cannot hold an array of dtype object: convert it to numbers")
     return ndarray(array.shape, dtype, array.tobytes())
@@ -27,16 +35,6 @@ def freeze_array(array: Array) -> Array:
 
 def freeze_scalar(scalar: Any) -> Array:
     return ndarray((), scalar.dtype, scalar.data.tobytes())
-
-
-def _is_frozen(array: Array, owner: Any) -> bool:
-    # An unpickled array lies over `bytes` and is writable all the same.
-    if type(owner) is ndarray and not owner.flags.writeable:
-        owner = owner.base
-    # A small slice is copied, or it would keep a whole data set alive.
-    return (
-        type(owner) is bytes and array.flags.c_contiguous and len(owner) <= 2 * array.nbytes + 65536
-    )
 
 
 def _refuse(self: object, *args: object, **kwargs: object) -> NoReturn:
@@ -73,7 +71,7 @@ def freeze(value: Any) -> Any:
     if kind in NUMPY_SCALARS:
         return freeze_scalar(value)
     if isinstance(value, dict):
-        return FrozenDict(zip(value, map(freeze, value.values())) if value else ())
+        return FrozenDict(zip(value, map(freeze, value.values())))
     if isinstance(value, Symbolic):
         return value.frozen()
     if isinstance(value, ndarray):

@@ -50,32 +50,36 @@ def record(cls: type[T]) -> type[T]:
     note_local_names(cls)
     own = set(vars(cls))
     dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
-    names = made._field_names = tuple(f.name for f in dataclasses.fields(made))
+    made._field_names = tuple(f.name for f in dataclasses.fields(made))
     made._array_fields = {}
-    seal = made._seal = sealer(names)
-    set_fields: Callable[..., None] = made.__init__
-    # A frozen dataclass sets its fields slowly, and a training step builds many records.
-    takes_just_fields = not hasattr(cls, "__post_init__") and "__init__" not in own
-    takes_just_fields &= made.__match_args__ == names
-
-    @functools.wraps(set_fields)
-    def initialize(self: Any, /, *args: Any, **kwargs: Any) -> None:
-        if kwargs or not takes_just_fields or len(args) != len(names):
-            set_fields(self, *args, **kwargs)
-            if len(vars(self)) > len(names) and (extra := vars(self).keys() - names):
-                raise TypeError(
-                    f"{cls.__name__} sets {min(extra)!r}, which is not one of its fields, so "
-                    "copies would lose it: declare it, with dataclasses.field(init=False)"
-                )
-            args = tuple([getattr(self, name) for name in names])
-        seal(self, *args)
-
-    made.__init__ = initialize
+    made._seal = sealer(made._field_names)
+    made.__init__ = functools.update_wrapper(_initializer(made, "__init__" in own), made.__init__)
     methods = {"__eq__": _equal, "__hash__": _hash, "__repr__": _repr, "__reduce__": _reduce}
     for name, method in methods.items():
         if name not in own:
             setattr(cls, name, method)
     return cls
+
+
+def _initializer(cls: Any, is_handwritten: bool) -> Callable[..., None]:
+    names, set_fields = cls._field_names, cls.__init__
+    has_factory = any(f.default_factory is not dataclasses.MISSING for f in dataclasses.fields(cls))
+    does_more = is_handwritten or has_factory or hasattr(cls, "__post_init__")
+    if not does_more and cls.__match_args__ == names:
+        seal = sealer(names)  # much quicker by itself than after a frozen dataclass's `__init__`
+        seal.__defaults__ = set_fields.__defaults__
+        return seal
+
+    def initialize(self: Any, /, *args: Any, **kwargs: Any) -> None:
+        set_fields(self, *args, **kwargs)
+        if extra := vars(self).keys() - {*self._field_names, "_signature"}:
+            raise TypeError(
+                f"{cls.__name__} sets {min(extra)!r}, which is not one of its fields, so "
+                "copies would lose it: declare it, with dataclasses.field(init=False)"
+            )
+        self._seal(*[getattr(self, name) for name in self._field_names])
+
+    return initialize
 
 
 def assemble(cls: type[T], values: Iterable[Any]) -> T:

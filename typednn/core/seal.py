@@ -9,31 +9,32 @@ from typing import Any
 
 from numpy import ndarray
 
-from typednn.core.freeze import freeze, freeze_array, freeze_scalar
+from typednn.core.freeze import FrozenDict, freeze, freeze_array, freeze_scalar
 from typednn.core.generate import define
 from typednn.core.hints import alternatives, hint_of, is_array_hint
 from typednn.core.signature import NUMPY_SCALARS, SETTINGS, Signature, interned, signature
 from typednn.core.switch import checks_enabled
 from typednn.core.verify import verify_record
 
+_EMPTY = FrozenDict(), signature(FrozenDict())
+
 _FIELD = string.Template("""
-    kind = type(value$i)
-    if kind is ndarray:
-        part$i = value$i.shape, value$i.dtype
+    _kind = type(value$i)
+    if _kind is ndarray:
+        _part$i = value$i.shape, value$i.dtype
         value$i = freeze_array(value$i)
-    elif kind in SETTINGS:
-        part$i = kind, value$i
-    elif type(part$i := getattr(value$i, "_signature", None)) is not Signature:
-        value$i, part$i = frozen(self, name$i, value$i)
-    fields[name$i] = value$i""")
+    elif _kind in SETTINGS:
+        _part$i = _kind, value$i
+    elif type(_part$i := getattr(value$i, "_signature", None)) is not Signature:
+        value$i, _part$i = frozen(_self, name$i, value$i)
+    _fields[name$i] = value$i""")
 
 _SEAL = string.Template("""
-def seal(self, $values):
-    fields = self.__dict__$each_field
-    key = (type(self), $parts)
-    known = fields["_signature"] = intern(key)
-    if not known.verified:
-        check(self, known)""")
+def seal(_self, $values):
+    _fields = _self.__dict__$each_field
+    _known = _fields["_signature"] = intern((type(_self), $parts))
+    if not _known.verified:
+        check(_self, _known)""")
 
 
 def sealer(names: tuple[str, ...]) -> Callable[..., None]:
@@ -41,7 +42,7 @@ def sealer(names: tuple[str, ...]) -> Callable[..., None]:
     numbers = range(len(names))
     source = _SEAL.substitute(
         values=", ".join(f"value{i}" for i in numbers),
-        parts=", ".join(f"part{i}" for i in numbers),
+        parts=", ".join(f"_part{i}" for i in numbers),
         each_field="".join(_FIELD.substitute(i=i) for i in numbers),
     )
     scope = {f"name{i}": name for i, name in enumerate(names)} | {
@@ -54,6 +55,9 @@ def sealer(names: tuple[str, ...]) -> Callable[..., None]:
         "check": _check,
     }
     seal: Callable[..., None] = define(source, scope)
+    # Naming the parameters last lets all classes with this many fields share one compilation.
+    code = seal.__code__
+    seal.__code__ = code.replace(co_varnames=("_self", *names, *code.co_varnames[len(names) + 1 :]))
     return seal
 
 
@@ -62,9 +66,12 @@ def _intern(key: tuple[Hashable, ...]) -> Signature:
 
 
 def _frozen(record: Any, name: str, value: Any) -> tuple[Any, Hashable]:
-    if type(value) not in NUMPY_SCALARS:
+    kind = type(value)
+    if kind is dict and not value:  # the state of a plain optimizer, at every step
+        return _EMPTY
+    if kind not in NUMPY_SCALARS:
         value = freeze(value)
-    elif _holds_array(record, name):
+    elif record._array_fields.get(name) or _holds_array(record, name):
         return freeze_scalar(value), ((), value.dtype)
     else:
         value = value.item()

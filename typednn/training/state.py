@@ -7,7 +7,7 @@ import numpy as np
 
 from typednn.core.annotations import Array, Bool, Float, Int, UInt32
 from typednn.core.errors import ShapeError
-from typednn.core.freeze import freeze
+from typednn.core.freeze import freeze, freeze_array
 from typednn.core.record import assemble, record, replace
 from typednn.core.structure import Structure, structure_of
 from typednn.core.tree import leaves
@@ -66,7 +66,7 @@ class TrainState(Generic[Model_co]):
 
     def context(self, mask: Bool[Array, "..."] | None = None) -> Context:
         """The context for this step: training mode, and random numbers of its own."""
-        return assemble(Context, [True, self.key, mask, self.step, ""])
+        return assemble(Context, (True, self.key, mask, self.step, ""))
 
 
 class _Roles(NamedTuple):
@@ -114,7 +114,8 @@ def apply_gradients(
         new, old = updated[path], arrays[index]
         if new.shape != old.shape:
             raise ShapeError(f"the optimizer turned {path} from {old.shape} into {new.shape}")
-        arrays[index] = freeze(new if new.dtype is old.dtype else new.astype(old.dtype))
+        new = new if new.dtype is old.dtype else new.astype(old.dtype)
+        arrays[index] = freeze_array(new) if type(new) is np.ndarray else freeze(new)
     for index in roles.state:
         arrays[index] = freeze(gradients[index])
     count = state.step[()] + 1  # a scalar adds faster than a 0-d array
