@@ -17,8 +17,8 @@ from typednn.graph.tape import emit, refuse, users_line
 
 Rule = Callable[..., Any]
 METHODS = frozenset(
-    """all any argmax argmin clip cumsum dot max mean min prod ravel repeat round squeeze std sum
-    swapaxes take var""".split()  # noqa: SIM905
+    """all any argmax argmin clip cumprod cumsum dot max mean min prod ravel repeat round squeeze
+    std sum swapaxes take var""".split()  # noqa: SIM905
 )
 
 
@@ -44,6 +44,7 @@ class Tracer(Symbolic, NDArrayOperatorsMixin):
         self.memory = memory or Memory()
         self.version = self.memory.version
         self.is_scalar = is_scalar  # NumPy would have a scalar here, not a 0-d array
+        self.is_broadcast = False  # such a view is read-only, though its base may not be
         self.slice_of: tuple[int, str, int] | None = None
 
     @property
@@ -57,13 +58,17 @@ class Tracer(Symbolic, NDArrayOperatorsMixin):
         return self._node
 
     def view(self, node: Node) -> "Tracer":
-        return Tracer(node, None if self.is_scalar else self.memory)
+        view = Tracer(node, None if self.is_scalar else self.memory)
+        view.is_broadcast = self.is_broadcast
+        return view
 
     def rearranged(self, node: Node) -> "Tracer":
         """A view, but a scalar stays one for as long as it has no axes."""
         return self.copy() if self.is_scalar and not node.shape else self.view(node)
 
     def overwrite(self, node: Node) -> None:
+        if self.is_broadcast:
+            refuse("a write to a broadcast view", "copy it first")
         if not self.memory.writable:
             refuse("a write to an input, a record's field or a view of one", "copy it first")
         self.memory.version += 1
@@ -118,6 +123,9 @@ class Tracer(Symbolic, NDArrayOperatorsMixin):
 
     def flatten(self, *args: Any, **options: Any) -> Any:
         return self.ravel(*args, **options).copy()
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
 
     def copy(self, order: str = "C") -> "Tracer":
         return Tracer(self.node, is_scalar=self.is_scalar)

@@ -187,14 +187,24 @@ def _where(condition: Any, x: Any, y: Any) -> Any:
 
 
 @traces(np.clip)
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+def _clip(
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+) -> Any:
     low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
-    if as_dtype(a).kind in "iu":  # NumPy drops a bound that the dtype cannot reach
-        limits = np.iinfo(as_dtype(a))
+    a = as_tracer(a)
+    if a.dtype.kind in "iu":  # NumPy drops a bound that the dtype cannot reach
+        limits = np.iinfo(a.dtype)
         low = None if type(low) is int and low <= limits.min else low
         high = None if type(high) is int and high >= limits.max else high
-    a = as_tracer(a).copy() if low is None else np.maximum(a, low)
-    return a if high is None else np.minimum(a, high)
+    a = a.copy() if low is None else np.maximum(a, low)
+    a = a if high is None else np.minimum(a, high)
+    return computed(a.node) if out is None else _written("clip", out, a)
 
 
 @traces(np.round, np.around)
@@ -209,11 +219,17 @@ def _round(a: Any, decimals: int = 0) -> Any:
 @traces(np.nan_to_num)
 def _nan_to_num(x: Any, *, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     if x.dtype.kind != "f":
-        return x.copy()
+        return computed(x.node)
     largest = float(np.finfo(x.dtype).max)
     finite = np.where(x == np.inf, largest if posinf is None else float(posinf), x)
     finite = np.where(x == -np.inf, -largest if neginf is None else float(neginf), finite)
-    return np.where(np.isnan(x), float(nan), finite)
+    return computed(lift(np.where(np.isnan(x), float(nan), finite)))
+
+
+@traces(np.isclose)
+def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
+    b = b * 1.0
+    return (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
 
 
 @traces(np.astype)

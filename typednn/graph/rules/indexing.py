@@ -78,7 +78,7 @@ def _items(x: Any, key: Any) -> list[Any]:
     for item in key if isinstance(key, tuple) else (key,):
         if _is_basic(item):
             items.append(item)
-        elif type(item) is Tracer and item.dtype.kind == "b":
+        elif isinstance(item, bool | np.bool_) or (type(item) is Tracer and item.dtype.kind == "b"):
             refuse("indexing with a mask", "the result's shape depends on values; use np.where")
         elif type(item) is not Tracer and np.asarray(item).dtype.kind == "b":
             items += np.nonzero(item)
@@ -177,6 +177,12 @@ def scatter_rows(x: Any, ids: Any, values: Any) -> Node:
 def _add_at(x: Any, key: Any, values: Any) -> None:
     if type(x) is not Tracer:
         refuse("np.add.at into a plain array", "start from np.zeros_like(x)")
+    if not np.can_cast(
+        np.result_type(x, values if np.isscalar(values) else as_tracer(values)),
+        x.dtype,
+        "same_kind",
+    ):
+        refuse(f"np.add.at of other numbers into {x.dtype}", "cast them first")
     by_rows = isinstance(key, np.ndarray) and key.dtype.kind in "iu"
     x.overwrite(scatter_rows(x, key, values) if by_rows else _scatter(x, key, values, adds=True))
 

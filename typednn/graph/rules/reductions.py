@@ -108,11 +108,15 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     return (np.sum if ord == 1 else np.max)(np.abs(x), axis, keepdims=keepdims)
 
 
-@traces(np.cumsum)
-def _cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
+def _running(ufunc: np.ufunc, a: Any, axis: int | None = None, dtype: Any = None) -> Any:
     if axis is None:
         a, axis = a.ravel(), 0
     a = np.moveaxis(a.astype(np.zeros(1, a.dtype).sum(dtype=dtype).dtype), axis, 0)
     if len(a):
-        _, a = scan(lambda total, x: (total + x,) * 2, np.zeros(a.shape[1:], a.dtype), a)
+        start = np.full(a.shape[1:], ufunc.identity, a.dtype)
+        _, a = scan(lambda total, x: (ufunc(total, x),) * 2, start, a)
     return Tracer(lift(np.moveaxis(a, 0, axis)))
+
+
+traces(np.cumsum)(functools.partial(_running, np.add))
+traces(np.cumprod)(functools.partial(_running, np.multiply))

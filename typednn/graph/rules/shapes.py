@@ -11,7 +11,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from typednn.core.errors import ShapeError
 from typednn.graph.tape import emit, refuse
 from typednn.graph.tracer import (
-    Memory,
     Tracer,
     as_tracer,
     broadcast,
@@ -26,6 +25,8 @@ def _reshaper(function: Callable[..., Any]) -> Callable[..., Any]:
     def rule(a: Any, *args: Any, **options: Any) -> Any:
         if options.get("order", "C") != "C" or options.get("copy") or "F" in map(str, args):
             refuse(f"np.{function.__name__} with order= or copy=")
+        if args and function in (np.atleast_1d, np.atleast_2d):
+            refuse(f"np.{function.__name__} of several arrays")
         return a.rearranged(reshape(a.node, function(stand_in(a), *args, **options).shape))
 
     return rule
@@ -81,7 +82,7 @@ def _flip(m: Any, axis: Any = None) -> Any:
 def _broadcast_to(array: Any, shape: Any) -> Any:
     node = broadcast(array.node, np.broadcast_to(stand_in(array), shape).shape)
     view = array.view(node)
-    view.overwrite = Tracer(node, Memory(writable=False)).overwrite
+    view.is_broadcast = True
     return view
 
 
@@ -128,6 +129,11 @@ def _concatenate(arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = No
     return Tracer(emit("concatenate", nodes, tuple(shape), dtype, axis=axis))
 
 
+@traces(np.append)
+def _append(arr: Any, values: Any, axis: int | None = None) -> Any:
+    return _concatenate([arr, values], axis)
+
+
 @traces(np.stack)
 def _stack(arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None) -> Any:
     return _concatenate([np.expand_dims(as_tracer(x), axis) for x in arrays], axis, dtype=dtype)
@@ -165,6 +171,8 @@ traces(np.array_split)(_splitter(np.array_split))
 
 @traces(np.pad)
 def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
+    if isinstance(pad_width, dict):
+        refuse("np.pad with a dictionary of widths", "give a pair for each axis")
     widths = tuple(map(tuple, np.broadcast_to(pad_width, (array.ndim, 2)).tolist()))
     np.pad(np.zeros(1), min(map(min, widths), default=0))  # refuses a negative width
     if mode in ("edge", "reflect", "symmetric", "wrap"):
@@ -206,7 +214,7 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     for steps, along in np.broadcast(np.asarray(shift), axis):
         head, tail = np.split(a, [-int(steps) % max(a.shape[along], 1)], int(along))
         a = _concatenate([tail, head], int(along))
-    return a
+    return a.copy()
 
 
 @traces(np.diff)
