@@ -47,7 +47,8 @@ def call_checked($parameters):
 _SIGNATURE = string.Template("""(
         ($x.shape, $x.dtype) if (_kind := _type($x)) is _ndarray
         else _getattr($x, "_signature", None)
-        or ((_kind, $x) if _kind in _SETTINGS else _kind if _kind in _SCALARS else _signature($x)))""")
+        or ((_kind, $x) if _kind in _SETTINGS else _kind if _kind in _SCALARS else _signature($x))
+    )""")
 
 
 def checked(function: Callable[P, R]) -> Callable[P, R]:
