@@ -1,0 +1,99 @@
+"""Many steps to one native call, on a state that stays in place between them."""
+
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+
+from typednn.core.annotations import Array
+from typednn.core.freeze import freeze_array
+from typednn.engines.native.program import Program, aligned_empty, program_for
+from typednn.graph.capture import Captured
+from typednn.graph.node import Graph
+
+_SECONDS_A_CALL = 0.05  # Python sees Ctrl-C only between calls
+
+# Each step's program, and which arrays of the state it changes.
+_compiled: weakref.WeakKeyDictionary[Captured, tuple[Program, list[int], list[int]]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def _compile(step: Captured, count: int) -> tuple[Program, list[int], list[int]]:
+    graph = step.graph
+    changed = [i for i in range(count) if graph.outputs[i] is not graph.inputs[i]]
+    constant = sorted(set(range(count)) - set(changed))
+    inputs = [graph.inputs[i] for i in changed + constant] + graph.inputs[count:]
+    outputs = [graph.outputs[i] for i in changed] + graph.outputs[count:]
+    batched = list(range(count, len(inputs)))
+    return (
+        program_for(Graph(inputs, graph.nodes, outputs), batched, len(changed)),
+        changed,
+        constant,
+    )
+
+
+class NativeLoop:
+    def __init__(self, state: Sequence[Array]) -> None:
+        self._state = list(
+            state
+        )  # an array stays the caller's, and frozen, until a step changes it
+        self._spare: dict[int, Array] = {}
+        self._addresses: dict[int, tuple[int, Array]] = {}
+
+    def run(self, step: Captured, batches: Sequence[Array]) -> list[Array]:
+        count, steps = len(self._state), len(batches[0])
+        if step not in _compiled:
+            _compiled[step] = _compile(step, count)
+        program, changed, constant = _compiled[step]
+        reports = [
+            np.empty((steps, *node.shape), node.dtype) for node in step.graph.outputs[count:]
+        ]
+        at_once = max(1, int(_SECONDS_A_CALL / max(program.seconds, 1e-9)))
+        for start in range(0, steps, at_once):
+            now = [self._own(i) for i in changed]
+            following = [
+                x if stays else self._spare_for(i)
+                for i, x, stays in zip(changed, now, program.in_place)
+            ]
+            shared = [self._state[i] for i in constant]
+            even, odd, fixed = (
+                [self._address(x) for x in arrays] for arrays in (now, following, shared)
+            )
+            data, results = (
+                [x[start:].ctypes.data for x in arrays] for arrays in (batches, reports)
+            )
+            tables = np.array(
+                [*even, *fixed, *data, *odd, *results, *odd, *fixed, *data, *even, *results],
+                np.uintp,
+            )
+            taken = min(at_once, steps - start)
+            program.run(tables, taken)
+            for i, old, new in zip(changed, now, following) if taken % 2 else ():
+                if old is not new:
+                    self._state[i], self._spare[i] = new, old
+        return reports
+
+    def _address(self, array: Array) -> int:
+        """Asking NumPy takes a microsecond, which adds up over a small model's epochs."""
+        if id(array) not in self._addresses:
+            self._addresses[id(array)] = array.ctypes.data, array
+        return self._addresses[id(array)][0]
+
+    def _own(self, index: int) -> Array:
+        array = self._state[index]
+        if not array.flags.writeable:
+            self._state[index] = aligned_empty(array.shape, array.dtype)
+            self._state[index][...] = array
+        return self._state[index]
+
+    def _spare_for(self, index: int) -> Array:
+        if index not in self._spare:
+            self._spare[index] = aligned_empty(self._state[index].shape, self._state[index].dtype)
+        return self._spare[index]
+
+    def assign(self, index: int, value: Array) -> None:
+        self._own(index)[...] = value
+
+    def arrays(self) -> list[Array]:
+        return [freeze_array(array) for array in self._state]

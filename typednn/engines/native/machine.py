@@ -1,0 +1,49 @@
+"""From LLVM's text to machine code in this process."""
+
+import ctypes
+import os
+import threading
+
+from llvmlite import binding as llvm
+
+from typednn.engines.native.target import Target
+
+# Held while LLVM works, and across a fork, which must not catch another thread inside it.
+lock = threading.RLock()
+
+
+def python_function(name: str) -> str:
+    """A function of Python's C interface, as LLVM can call it."""
+    return f"inttoptr (i64 {ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value} to ptr)"
+
+
+def target_machine(target: Target) -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    family = llvm.Target.from_triple(target.triple)
+    return family.create_target_machine(cpu=target.cpu, features=target.features, opt=2, jit=True)
+
+
+class MachineCode:
+    """Its memory is freed when it is. No optimiser runs: the text is already the code we want."""
+
+    def __init__(self, text: str, target: Target) -> None:
+        with lock:
+            self._context = llvm.create_context()
+            module = llvm.parse_assembly(text, self._context)
+            module.verify()
+            self._engine = llvm.create_mcjit_compiler(module, target_machine(target))
+            self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        return self._engine.get_function_address(name)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_engine"):
+            self._engine.close()  # before the context that its module lives in
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )

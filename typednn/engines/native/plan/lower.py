@@ -1,0 +1,294 @@
+"""From the graph's operations to kernels.
+
+An element-wise result that is used once stays an expression inside its user. One that is used more
+often is stored, so that every user sees the same rounding; fusion later removes needless stores.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from typednn.engines.native.plan import windows
+from typednn.engines.native.plan.block import Block, padded
+from typednn.engines.native.plan.chunks import Chunks, Cut
+from typednn.engines.native.plan.kernel import (
+    STATUS,
+    TASK,
+    Access,
+    Buffer,
+    Expr,
+    Kernel,
+    Lookup,
+    Loop,
+    Store,
+    Variable,
+    load,
+    terms,
+)
+from typednn.engines.native.plan.tensor import Tensor, apply, counter, literal, stored
+from typednn.graph.node import ELEMENTWISE, REDUCTIONS, Graph, Node
+
+_LARGEST_EXPRESSION = 64
+_COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+
+# Puts a result where it belongs, and returns where to read it from.
+Sink = Callable[[Tensor], Tensor]
+
+
+def lower(block: Block, graph: Graph, inputs: Sequence[Tensor], sinks: Sequence[Sink]) -> None:
+    """Add `graph` to `block`, handing each output to its sink as soon as it is known."""
+    uses = Counter(arg for node in graph.nodes for arg in node.args)
+    waiting: dict[Node, list[Sink]] = {}
+    for node, sink in zip(graph.outputs, sinks):
+        waiting.setdefault(node, []).append(sink)
+    values: dict[Node, Any] = dict(zip(graph.inputs, inputs))
+    for node in graph.inputs + graph.nodes:
+        value = (
+            values[node]
+            if node in values
+            else _lower_node(block, node, [values[a] for a in node.args])
+        )
+        if isinstance(value, Tensor):
+            if (
+                uses[node] + len(waiting.get(node, ())) > 1
+                or len(terms([value.expr])) > _LARGEST_EXPRESSION
+            ):
+                value = block.cheap(value)
+            for sink in waiting.get(node, ()):
+                value = sink(value)
+        values[node] = value
+
+
+def _lower_node(block: Block, node: Node, args: list[Any]) -> Any:
+    if node.op in ELEMENTWISE or node.op in ("where", "cast"):
+        return _elementwise(block, node, args)
+    if node.op in REDUCTIONS:
+        return block.reshape(_reduction(block, node, *args), node.shape)
+    if node.op in windows.RULES:
+        if not node.size or not args[0].size:
+            return literal(0, node.dtype, node.shape)
+        return windows.RULES[node.op](block, node.shape, *args, **node.attrs)
+    return _RULES[node.op](block, node, *args)
+
+
+def _elementwise(block: Block, node: Node, args: list[Tensor]) -> Tensor:
+    args = [arg if arg.size == node.size else block.cheap(arg) for arg in args]
+    result = apply(node.op, *args, dtype=node.dtype)
+    if node.op in ("add", "subtract") and node.dtype.kind == "f":
+        # Only a product that nothing else uses is still an expression here, so its rounding can go.
+        a, b = result.expr.args
+
+        def negated(x: Expr) -> Expr:
+            return Expr("negative", (x,), x.dtype) if node.op == "subtract" else x
+
+        if b.op == "multiply":
+            return Tensor(node.shape, Expr("fma", (negated(b.args[0]), b.args[1], a), node.dtype))
+        if a.op == "multiply":
+            return Tensor(node.shape, Expr("fma", (*a.args, negated(b)), node.dtype))
+    return result
+
+
+def _reduction(block: Block, node: Node, x: Tensor) -> Tensor:
+    axes = node.attrs["axes"]
+    if node.op in _COMBINERS:
+        return block.reduce(_COMBINERS[node.op], x, axes)
+    x = block.cheap(x)
+    extreme = block.reduce(_COMBINERS[node.op.removeprefix("arg")], x, axes)
+    is_nan = apply("not_equal", x, x, dtype=bool)
+    found = apply("bitwise_or", apply("equal", x, extreme, dtype=bool), is_nan)
+    narrow = np.int32 if x.shape[axes[0]] < 2**31 else np.int64
+    index = counter(x.shape, narrow, tuple(int(axis in axes) for axis in range(len(x.shape))))
+    first = block.reduce(
+        "minimum", apply("where", found, index, literal(x.shape[axes[0]], narrow)), axes
+    )
+    return apply("cast", first, dtype=node.dtype)
+
+
+def _constant(block: Block, node: Node) -> Tensor:
+    value = node.attrs["value"]
+    if node.size == 1:
+        return literal(value.flat[0], node.dtype, node.shape)
+    return stored(Buffer(node.size, node.dtype, data=value), node.shape)
+
+
+def _concatenate(block: Block, node: Node, *parts: Tensor) -> Tensor:
+    result, start, axis = block.allocate(node.shape, node.dtype), 0, node.attrs["axis"]
+    for part in parts:
+        block.write(part, result.span(axis, start, part.shape[axis]))
+        start += part.shape[axis]
+    return result
+
+
+def _looked_up(table: Tensor, axis: int, places: Sequence[int | None], index: Tensor) -> Tensor:
+    """`table` with its axes at `places`, and with `index` choosing along `axis`."""
+    lookup = Lookup(index.access, table.access.strides[axis], table.shape[axis])
+    return Tensor(
+        index.shape, load(table.placed(places, index.shape).access._replace(lookup=lookup))
+    )
+
+
+def _take(block: Block, node: Node, table: Tensor, indices: Tensor) -> Tensor:
+    axis, count = node.attrs["axis"], len(indices.shape)
+    after = range(axis + 1, len(table.shape))
+    index = block.compute(indices).placed(
+        [None] * axis + [*range(count)] + [None] * len(after), node.shape
+    )
+    return _looked_up(block.compute(table), axis, [*range(axis), *[None] * count, *after], index)
+
+
+def _take_along_axis(block: Block, node: Node, table: Tensor, indices: Tensor) -> Tensor:
+    axis = node.attrs["axis"]
+    places = [None if a == axis else a for a in range(len(node.shape))]
+    return _looked_up(block.compute(table), axis, places, block.compute(indices))
+
+
+def _scatter(block: Block, node: Node, base: Tensor, indices: Tensor, values: Tensor) -> Tensor:
+    result = block.allocate(node.shape, node.dtype)
+    block.write(base, result)
+    if values.size:
+        shape = values.shape[0], math.prod(values.shape[1:])
+        rows = stored(result.access.buffer, (node.shape[0], shape[1]))
+        target = _looked_up(rows, 0, [None, 1], block.compute(indices).placed([0, None], shape))
+        new = block.reshape(values, shape)
+        if node.attrs["adds"]:
+            new = apply("add", target, new)
+        block.statements.append(Kernel(shape, 2, (Store(target.access, new.expr),), in_order=True))
+    return result
+
+
+def _require(block: Block, node: Node, ok: Tensor, value: Tensor, position: Tensor) -> None:
+    for variable in block.variables:  # an earlier step of a scan fails first
+        moves = (*position.access.moves, (variable, 1 << 32))
+        position = Tensor(
+            position.shape, load(position.access._replace(moves=moves), position.dtype)
+        )
+    check = Expr("require", (ok.expr, value.expr, position.expr), ok.dtype, node.attrs["number"])
+    status = Tensor(ok.shape, load(Access(STATUS, 0, (0,) * len(ok.shape))))
+    block.write(Tensor(ok.shape, check), status)
+
+
+def _scan(block: Block, node: Node, *args: Tensor) -> list[Tensor]:
+    body, count, scanned = (node.attrs[name] for name in ("body", "carries", "scanned"))
+    steps = args[count].shape[0]
+    inner, time = block.inner(steps), Variable(block.depth + 1)
+    inner.variables = [*block.variables, time]
+    start, step = (steps - 1, -1) if node.attrs["reverse"] else (0, 1)
+
+    carries = [inner.allocate(x.shape, x.dtype) for x in args[:count]]
+    for first, carry in zip(args, carries):
+        block.write(first, carry)
+    rows = [block.cheap(x).row(start, time, step) for x in args[count : count + scanned]]
+    captured = [block.cheap(x) for x in args[count + scanned :]]
+    # New carries wait in memory of their own, as the rest of the step still reads the old ones.
+    following = [inner.allocate(x.shape, x.dtype) for x in carries]
+    stacks = [inner.allocate((steps, *x.shape), x.dtype) for x in body.outputs[count:]]
+    targets = following + [stack.row(start, time, step) for stack in stacks]
+    lower(inner, body, [*carries, *rows, *captured], [keeper(inner, target) for target in targets])
+    for new, carry in zip(following, carries):
+        inner.write(new, carry)
+
+    block.statements.append(Loop(time, steps, inner.statements))
+    for result in carries + stacks:
+        result.access.buffer.depth = block.depth
+    return carries + stacks
+
+
+def keeper(block: Block, target: Tensor) -> Sink:
+    return lambda tensor: block.keep(tensor, target)
+
+
+def _chunks(block: Block, node: Node, *args: Tensor) -> list[Tensor]:
+    chunks: Chunks = node.attrs["chunks"]
+    full, rest = divmod(chunks.batch, chunks.rows)
+    trips = math.ceil((full + bool(rest)) / chunks.tasks)
+    loop = Loop(Variable(1), full, [], shared=True)
+    # An expression that no other chunk needs is left for each chunk to evaluate.
+    inputs = [
+        block.cheap(x) if cut is None else block.reshape(x, cut.expanded(x.shape, chunks.batch))
+        for x, cut in zip(args, chunks.input_cuts)
+    ]
+    results: list[Tensor] = []
+
+    def part(whole: Tensor, cut: Cut, rows: int) -> Tensor:
+        return whole.span(cut.axis + 1, 0, rows, loop.variable, chunks.rows)
+
+    def sink(inner: Block, index: int, rows: int) -> Sink:
+        output, cut = chunks.graph.outputs[index], chunks.output_cuts[index]
+
+        def export(tensor: Tensor) -> Tensor:
+            assert cut is not None
+            whole = stored(results[index].access.buffer, cut.expanded(output.shape, chunks.batch))
+            target = part(whole, cut, rows)
+            if (view := target.reshaped(tensor.shape)) is not None:
+                return inner.keep(tensor, view)
+            inner.write(inner.reshape(tensor, target.shape), target)
+            return tensor
+
+        def add_up(tensor: Tensor) -> Tensor:
+            tensor = inner.compute(tensor)
+            if results[index].access.buffer not in laid_out:
+                # Sums are kept the way that they are computed, and turned round once at the end.
+                order = sorted(range(len(tensor.shape)), key=lambda a: -tensor.access.strides[a])
+                shape = results[index].shape
+                results[index] = inner.allocate(shape, tensor.dtype, [0, *(a + 1 for a in order)])
+                laid_out.add(results[index].access.buffer)
+                if trips > 1:
+                    setup.fill(results[index].row(0, TASK), 0)
+            (inner.accumulate if trips > 1 else inner.write)(tensor, results[index].row(0, TASK))
+            return tensor
+
+        return add_up if cut is None else export
+
+    setup, laid_out = block.inner(1), set[Buffer]()
+    for output, cut in zip(chunks.graph.outputs, chunks.output_cuts):
+        results.append(setup.allocate((chunks.tasks,) * (cut is None) + output.shape, output.dtype))
+    for rows, statements in ((chunks.rows, loop.body), (rest, loop.tail)):
+        if rows:
+            inner, graph = block.inner(trips), chunks.graph_for(rows)
+            parts = [
+                x if cut is None else inner.reshape(part(x, cut, rows), placeholder.shape)
+                for x, cut, placeholder in zip(inputs, chunks.input_cuts, graph.inputs)
+            ]
+            lower(inner, graph, parts, [sink(inner, i, rows) for i in range(len(results))])
+            statements += inner.statements
+    loop.setup = setup.statements
+    block.statements.append(loop)
+    for result in results:
+        result.access.buffer.depth = 0
+    return [x if cut else _total(block, x) for x, cut in zip(results, chunks.output_cuts)]
+
+
+def _total(block: Block, partial_sums: Tensor) -> Tensor:
+    tasks, *shape = partial_sums.shape
+    if tasks > 4:
+        partial_sums, tasks = block.reduce("add", partial_sums, [0]), 1
+    total, *others = (
+        partial_sums.span(0, t, 1).placed(range(1, len(shape) + 1), tuple(shape))
+        for t in range(tasks)
+    )
+    for other in others:
+        total = apply("add", total, other)
+    return total
+
+
+_RULES: dict[str, Callable[..., Any]] = {
+    "constant": _constant,
+    "positions": lambda block, node: counter(node.shape, node.dtype),
+    "reshape": lambda block, node, x: block.reshape(x, node.shape),
+    "transpose": lambda block, node, x: x.transposed(node.attrs["axes"]),
+    "broadcast": lambda block, node, x: block.cheap(x).broadcast(node.shape),
+    "slice": lambda block, node, x: x.sliced(node.attrs["starts"], node.shape, node.attrs["steps"]),
+    "pad": lambda block, node, x: padded(block, x, node.attrs["widths"], node.attrs["value"]),
+    "einsum": lambda block, node, a, b: windows.contract(block, a, b, node.attrs["labels"]),
+    "item": lambda block, node, results: results[node.attrs["index"]],
+    "concatenate": _concatenate,
+    "take": _take,
+    "take_along_axis": _take_along_axis,
+    "scatter": _scatter,
+    "require": _require,
+    "scan": _scan,
+    "chunks": _chunks,
+}

@@ -1,0 +1,123 @@
+"""The passes in order, and the cost model that picks the number of tasks and the size of chunks."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from typednn.engines.native.plan.block import Block
+from typednn.engines.native.plan.chunks import VIEWS, Batching
+from typednn.engines.native.plan.fuse import drop_unread, fuse
+from typednn.engines.native.plan.kernel import Buffer
+from typednn.engines.native.plan.lower import keeper, lower
+from typednn.engines.native.plan.memory import Arena, lay_out, overwritable
+from typednn.engines.native.plan.panels import pack_panels
+from typednn.engines.native.plan.schedule import Job, Stage, schedule
+from typednn.engines.native.plan.tensor import stored
+from typednn.engines.native.plan.tiles import estimate
+from typednn.engines.native.target import Target
+from typednn.graph.cost import arithmetic
+from typednn.graph.node import Graph, Node
+from typednn.graph.simplify import simplify
+
+
+@dataclass
+class Plan:
+    stages: list[Stage]
+    tasks: int
+    arena: Arena
+    buffers: list[Buffer]  # the arguments, then the results
+    checks: list[Node]  # the graph's `require` nodes, in the order that they run
+    cycles: float
+
+    def overwritable(self, pairs: list[tuple[int, int]]) -> list[bool]:
+        """For each (argument, result) by slot, whether they may share their memory."""
+        return overwritable(
+            self.stages, [(self.buffers[a], self.buffers[b]) for a, b in pairs], self.tasks
+        )
+
+
+def make_plan(graph: Graph, batched: list[int], target: Target, threads: int) -> Plan:
+    """`batched` lists the inputs whose first axis may be a batch."""
+    checks: list[Node] = []
+    graph = _number_checks(simplify(graph), checks)
+    # n tasks take work / n, and some n * 8 meetings' worth of passing results to one another.
+    tasks = max(
+        1, min(threads, round(math.sqrt(_work(graph, target) / (8 * target.meeting_cycles))))
+    )
+    graph = _in_chunks(graph, [graph.inputs[index] for index in batched], tasks, target)
+
+    ends = graph.inputs + graph.outputs
+    buffers = [Buffer(node.size, node.dtype, slot=slot) for slot, node in enumerate(ends)]
+    tensors = [stored(buffer, node.shape) for buffer, node in zip(buffers, ends)]
+    block, count = Block(target.vector_bytes), len(graph.inputs)
+    lower(block, graph, tensors[:count], [keeper(block, result) for result in tensors[count:]])
+
+    statements = drop_unread(fuse(block.statements, target.vector_bytes))
+    cycles = sum(estimate(statement, target) for statement in statements)
+    stages = [
+        [Job(pack_panels(job.statement, target), job.task) for job in stage]
+        for stage in schedule(statements, tasks, target)
+    ]
+    return Plan(stages, tasks, lay_out(stages, tasks), buffers, checks, cycles)
+
+
+def _number_checks(graph: Graph, checks: list[Node]) -> Graph:
+    """Give each `require` its number, a value and the position of each element."""
+    nodes = []
+    for node in graph.nodes:
+        if node.op == "scan":
+            node.attrs = {**node.attrs, "body": _number_checks(node.attrs["body"], checks)}
+        if node.op == "require":
+            ok = node.args[0]
+            position = Node("positions", (), ok.shape, np.dtype(np.int64))
+            nodes.append(position)
+            checks.append(node)
+            node = dataclasses.replace(
+                node, args=(ok, node.args[-1], position), attrs={"number": len(checks) - 1}
+            )
+        nodes.append(node)
+    return Graph(graph.inputs, nodes, graph.outputs)
+
+
+def _work(graph: Graph, target: Target) -> float:
+    """Roughly the cycles that one core needs."""
+    return sum(
+        (arithmetic(node) + node.size * (node.op not in VIEWS))
+        * max(node.dtype.itemsize, 4)
+        / target.vector_bytes
+        for node in graph.nodes
+    )
+
+
+def _in_chunks(graph: Graph, candidates: list[Node], tasks: int, target: Target) -> Graph:
+    candidates = [node for node in candidates if node.shape and node.size]
+    if not candidates:
+        return graph
+    batch = max(candidates, key=lambda node: node.size).shape[0]
+    if batch < max(tasks, 2):
+        return graph
+    batching = Batching(
+        graph,
+        [node for node in candidates if node.shape[0] == batch],
+        tasks,
+        4 * target.meeting_cycles,
+    )
+    activations, shared = batching.traffic()
+    work = _work(graph, target)
+    if not activations or shared > 8 * activations:  # better that each task has some of the weights
+        return graph
+
+    def cost(rows: int) -> float:
+        chunks = math.ceil(math.ceil(batch / rows) / tasks)
+        busiest = min(chunks * rows, batch)
+        in_use = activations * rows / batch + min(shared, target.cache_bytes / 2)
+        missed = max(0.0, 1 - target.cache_bytes / in_use)
+        each_chunk = shared / 32 + target.meeting_cycles / 32 * len(batching.needs)
+        ragged = 1.01 if batch % rows else 1  # a short last chunk is as much again to compile
+        return ((work + missed * activations / 6) * busiest / batch + chunks * each_chunk) * ragged
+
+    sizes = {math.ceil(batch / (tasks * round(1.1**power))) for power in range(200)}
+    rows = min(sorted(sizes), key=cost)
+    return graph if rows == batch else batching.rewritten(rows)

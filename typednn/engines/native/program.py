@@ -1,0 +1,103 @@
+"""A graph as machine code, with the scratch memory and the threads that it runs on."""
+
+import ctypes
+import threading
+import weakref
+from collections.abc import Hashable
+
+import numpy as np
+
+from typednn.core.annotations import Array, DType, Shape
+from typednn.engines.native import target as machine_facts
+from typednn.engines.native.emit.stages import arena_bytes, emit_plan
+from typednn.engines.native.emit.status import NO_FAILURE, Status
+from typednn.engines.native.machine import MachineCode
+from typednn.engines.native.plan.kernel import kernels
+from typednn.engines.native.plan.memory import ALIGNMENT
+from typednn.engines.native.plan.planner import make_plan
+from typednn.engines.native.threads import MOST_THREADS, thread_pool
+from typednn.graph.node import Graph
+from typednn.graph.simplify import fingerprint
+from typednn.ops.require import requirement_error
+
+_KEPT_ARENA_BYTES = 256 << 20
+_RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
+
+
+def aligned_empty(shape: Shape, dtype: DType) -> Array:
+    raw = np.empty(int(np.prod(shape)) * dtype.itemsize + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)
+
+
+class _Scratch(threading.local):
+    """Nothing stays in an arena between calls, so all the programs of one thread share one."""
+
+    arena = np.empty(0, np.uint8)
+
+
+scratch = _Scratch()
+
+
+class Program:
+    """The first `state` outputs replace the first inputs from one step to the next. The other
+    outputs and the `batched` inputs have an entry for each step."""
+
+    def __init__(self, graph: Graph, batched: list[int], state: int, threads: int) -> None:
+        target = machine_facts.host()
+        plan = make_plan(graph, batched, target, threads)
+        inputs, slots = len(graph.inputs), len(plan.buffers)
+        streamed = {*batched, *range(inputs + state, slots)}
+        self.in_place = plan.overwritable([(i, inputs + i) for i in range(state)])
+        self.helpers = plan.tasks - 1
+        self.seconds = plan.cycles / 2e9  # for one step, roughly
+        self.arena_bytes = arena_bytes(plan)
+        self._pool = thread_pool() if self.helpers else None
+        self._checks = [
+            (check.attrs, check.args[1].dtype if len(check.args) > 1 else None)
+            for check in plan.checks
+        ]
+        # The machine code points into these.
+        statements = [job.statement for stage in plan.stages for job in stage]
+        self._constants = [buffer.data for kernel in kernels(statements) for buffer in kernel.reads]
+        text = emit_plan(plan, streamed, target, self._pool.share_out if self._pool else 0)
+        self._code = MachineCode(text, target)
+        self.address = self._code.address("run")
+        self._run = _RUN(self.address)
+
+    def prepare(self) -> Array:
+        """Start any helpers that are missing, as after a fork, and return the arena to use."""
+        if self._pool is not None and self._pool.helpers < self.helpers:
+            self._pool.hire(self.helpers)
+        arena = scratch.arena
+        if len(arena) < self.arena_bytes:
+            arena = aligned_empty((self.arena_bytes,), np.dtype(np.uint8))
+            if self.arena_bytes <= _KEPT_ARENA_BYTES:
+                scratch.arena = arena
+        return arena
+
+    def run(self, tables: Array, steps: int) -> None:
+        arena = self.prepare()
+        if self._run(tables.ctypes.data, arena.ctypes.data, steps) != NO_FAILURE:
+            raise self.failure(arena)
+
+    def failure(self, arena: Array) -> Exception:
+        words = arena[:ALIGNMENT].view(np.int64)
+        attrs, dtype = self._checks[words[Status.CHECK]]
+        value = (
+            None if dtype is None else words[Status.VALUE].astype(f"u{dtype.itemsize}").view(dtype)
+        )
+        error: Exception = attrs["error"](*requirement_error(attrs["message"], value).args)
+        return error
+
+
+_programs: weakref.WeakValueDictionary[Hashable, Program] = weakref.WeakValueDictionary()
+
+
+def program_for(graph: Graph, batched: list[int], state: int) -> Program:
+    """Equal graphs share their machine code for as long as any of them is in use."""
+    threads = min(machine_facts.thread_limit(), MOST_THREADS)
+    key = fingerprint(graph), tuple(batched), state, threads, machine_facts.host()
+    program = _programs.get(key)
+    if program is None:
+        program = _programs[key] = Program(graph, batched, state, threads)
+    return program

@@ -1,0 +1,97 @@
+"""All that the native engine assumes of a processor and an operating system."""
+
+import functools
+import math
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from llvmlite import binding as llvm
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str = ""
+    features: str = ""
+    cache_bytes: int = 1 << 20  # what one core has to itself: its level 2
+    meeting_cycles: int = 1000  # for threads to meet at a barrier and pass a little data
+
+    @functools.cached_property
+    def _registers(self) -> tuple[int, int]:
+        enabled = self.features.split(",")
+        if not self.triple.startswith("x86_64"):
+            return 16, 32
+        return (64, 32) if "+avx512bw" in enabled else (32 if "+avx" in enabled else 16, 16)
+
+    @property
+    def vector_bytes(self) -> int:
+        return self._registers[0]
+
+    @property
+    def vector_registers(self) -> int:
+        return self._registers[1]
+
+    @property
+    def function_attributes(self) -> str:
+        bits = 8 * self.vector_bytes
+        return f'nounwind noinline "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+
+    @property
+    def spin_hint(self) -> tuple[str, ...]:
+        """The intrinsic, with its arguments, that tells a core it is only waiting."""
+        if self.triple.startswith("x86_64"):
+            return ("llvm.x86.sse2.pause",)
+        if self.triple.startswith(("aarch64", "arm64")):
+            return "llvm.aarch64.isb", "i32 15"
+        return ("llvm.donothing",)
+
+    @property
+    def yield_function(self) -> str:
+        return "SwitchToThread" if "windows" in self.triple else "sched_yield"
+
+
+@functools.cache
+def host() -> Target:
+    size = _read("/sys/devices/system/cpu/cpu0/cache/index2/size").rstrip("K")
+    return Target(
+        llvm.get_process_triple(),
+        llvm.get_host_cpu_name(),
+        llvm.get_host_cpu_features().flatten(),
+        int(size) << 10 if size.isdigit() else Target.cache_bytes,
+    )
+
+
+def thread_limit() -> int:
+    """The cores that this process may use: by affinity, CPU quota and `OMP_NUM_THREADS`."""
+    limits = [len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1]
+    requested = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if requested.isdigit() and int(requested):
+        limits.append(int(requested))
+    return min(limits + cpu_quotas())
+
+
+def cpu_quotas(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> list[int]:
+    """The quota, in whole cores, of each control group that holds this process."""
+    groups = {Path("/")}
+    for line in _read(membership).splitlines():
+        group = Path(line.split(":", 2)[-1])
+        groups |= {group, *group.parents}
+    quotas = []
+    for group in groups:
+        version_1 = f"{root}/cpu{group}/cpu.cfs"
+        words = _read(f"{root}{group}/cpu.max").split() or [
+            _read(f"{version_1}_quota_us"),
+            _read(f"{version_1}_period_us"),
+        ]
+        if all(word.isdigit() for word in words):
+            quotas.append(max(1, math.floor(int(words[0]) / int(words[1]))))
+    return quotas
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text().strip()
+    except OSError:
+        return ""
