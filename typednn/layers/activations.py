@@ -1,11 +1,21 @@
 """Functions of each element by itself."""
 
+import math
+from typing import Literal, Self
+
 import numpy as np
 
 from typednn.core.annotations import Array, Bool, Float
 from typednn.core.checked import checked
 from typednn.core.record import record
+from typednn.core.settings import require_range
 from typednn.layers.context import Context
+from typednn.ops.guards import require_positive
+from typednn.ops.logistic import sigmoid
+from typednn.ops.special import erf
+
+# Beyond this, a smooth gate is exactly 0 or 1. Clipping here keeps infinity times 0 from being NaN.
+_SATURATED = 800
 
 
 @record
@@ -53,13 +63,6 @@ class Tanh:
         return grad * (1 - cache.y * cache.y), self
 
 
-def sigmoid(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """1 / (1 + exp(-x)), arranged so that exp never overflows."""
-    small = np.exp(-np.abs(x))
-    y: Array = np.maximum(small, x >= 0) / (1 + small)
-    return y
-
-
 @record
 class SigmoidCache:
     y: Float[Array, "*shape"]
@@ -81,3 +84,92 @@ class Sigmoid:
         self, cache: SigmoidCache, grad: Float[Array, "*shape"]
     ) -> tuple[Float[Array, "*shape"], "Sigmoid"]:
         return grad * cache.y * (1 - cache.y), self
+
+
+@record
+class SlopeCache:
+    slope: Float[Array, "*shape"]  # dy / dx
+
+
+class KnownSlope:
+    """For a function of each element whose derivative falls out of its forward pass."""
+
+    @checked
+    def backward(
+        self, cache: SlopeCache, grad: Float[Array, "*shape"]
+    ) -> tuple[Float[Array, "*shape"], Self]:
+        return grad * cache.slope, self
+
+
+@record
+class LeakyReLU(KnownSlope):
+    """y = x where x > 0, and negative_slope * x elsewhere."""
+
+    negative_slope: float = 0.01
+
+    def __post_init__(self) -> None:
+        require_range("negative_slope", self.negative_slope)
+
+    @checked
+    def forward(
+        self, x: Float[Array, "*shape"], ctx: Context
+    ) -> tuple[Float[Array, "*shape"], SlopeCache]:
+        slope = (x > 0) + (x <= 0).astype(x.dtype) * self.negative_slope
+        return x * slope if self.negative_slope else np.maximum(0, x), SlopeCache(slope)
+
+
+@record
+class GELU(KnownSlope):
+    """y = x * P(Z < x) for a standard normal Z (Hendrycks and Gimpel, 2016)."""
+
+    approximate: Literal["none", "tanh"] = "none"
+
+    def __post_init__(self) -> None:
+        if self.approximate not in ("none", "tanh"):
+            raise ValueError(f"approximate must be 'none' or 'tanh', not {self.approximate!r}")
+
+    @checked
+    def forward(
+        self, x: Float[Array, "*shape"], ctx: Context
+    ) -> tuple[Float[Array, "*shape"], SlopeCache]:
+        x = np.maximum(x, -_SATURATED)
+        z = np.minimum(x, _SATURATED)
+        if self.approximate == "tanh":
+            scale, cubic = math.sqrt(2 / math.pi), 0.044715 * z * z
+            gate = 0.5 + 0.5 * np.tanh(scale * z * (1 + cubic))
+            density = 2 * scale * gate * (1 - gate) * (1 + 3 * cubic)
+        else:
+            gate = 0.5 + 0.5 * erf(z * math.sqrt(0.5))
+            density = np.exp(-0.5 * z * z) * (1 / math.sqrt(2 * math.pi))
+        return x * gate, SlopeCache(gate + z * density)
+
+
+@record
+class SiLU(KnownSlope):
+    """y = x * sigmoid(x)."""
+
+    @checked
+    def forward(
+        self, x: Float[Array, "*shape"], ctx: Context
+    ) -> tuple[Float[Array, "*shape"], SlopeCache]:
+        gate = sigmoid(x)
+        y = np.maximum(x, -_SATURATED) * gate
+        return y, SlopeCache(gate + np.minimum(y, _SATURATED) * (1 - gate))
+
+
+@record
+class Softplus(KnownSlope):
+    """y = log(1 + exp(beta * x)) / beta."""
+
+    beta: float = 1.0
+
+    def __post_init__(self) -> None:
+        require_positive("beta", self.beta)
+
+    @checked
+    def forward(
+        self, x: Float[Array, "*shape"], ctx: Context
+    ) -> tuple[Float[Array, "*shape"], SlopeCache]:
+        z = self.beta * x
+        y = np.maximum(x, 0) + np.log1p(np.exp(-np.abs(z))) / self.beta
+        return y, SlopeCache(sigmoid(z))

@@ -10,7 +10,7 @@ from typednn.core.checked import checked
 from typednn.core.record import field, record
 from typednn.core.settings import require_count
 from typednn.layers.context import Context
-from typednn.layers.parameters import as_rows, he_uniform
+from typednn.layers.parameters import as_rows, he_uniform, project, sum_over, weight_grad
 from typednn.ops.random import Seed
 
 
@@ -31,6 +31,7 @@ class Linear:
         in_features: Annotated[int, Dim("in")],
         out_features: Annotated[int, Dim("out")],
         *,
+        bias: bool = True,
         rng: Seed,
         dtype: DTypeLike = np.float32,
     ) -> "Linear":
@@ -38,6 +39,8 @@ class Linear:
         require_count("in_features", in_features)
         require_count("out_features", out_features)
         weight = he_uniform((in_features, out_features), in_features, rng, dtype)
+        if not bias:
+            return LinearWithoutBias(weight)
         return Linear(weight, np.zeros((1, out_features), dtype))
 
     @checked
@@ -54,5 +57,24 @@ class Linear:
         x, g = as_rows(cache.x), as_rows(grad)
         grad_x = g @ self.weight.T
         grad_weight = x.T @ g
-        grad_bias = g.sum(axis=0, keepdims=True)
+        grad_bias = sum_over(g, axis=0)
         return grad_x.reshape(cache.x.shape), Linear(grad_weight, grad_bias)
+
+
+@record
+class LinearWithoutBias(Linear):
+    """y = x @ weight. A class of its own, so that a plain `Linear`'s bias is never optional."""
+
+    bias: None = None  # type: ignore[assignment]
+
+    @checked
+    def forward(
+        self, x: Float[Array, "*batch in"], ctx: Context
+    ) -> tuple[Float[Array, "*batch out"], LinearCache]:
+        return project(x, self.weight), LinearCache(x)
+
+    @checked
+    def backward(
+        self, cache: LinearCache, grad: Float[Array, "*batch out"]
+    ) -> tuple[Float[Array, "*batch in"], "LinearWithoutBias"]:
+        return project(grad, self.weight.T), LinearWithoutBias(weight_grad(cache.x, grad))

@@ -23,3 +23,40 @@ def he_uniform(shape: Shape, fan_in: int, rng: Seed, dtype: DTypeLike) -> Array:
 def as_rows(x: Float[Array, "*batch dim"]) -> Float[Array, "rows dim"]:
     """All leading axes as one."""
     return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
+def zeros_if(wanted: bool, size: int, dtype: DTypeLike) -> Array | None:
+    """The first value of an optional bias."""
+    return np.zeros(size, parameter_dtype(dtype)) if wanted else None
+
+
+def plus(x: Array, bias: Array | None) -> Array:
+    return x if bias is None else x + bias
+
+
+def project(
+    x: Float[Array, "*batch in"], weight: Float[Array, "in out"], bias: Array | None = None
+) -> Float[Array, "*batch out"]:
+    """`x @ weight + bias` as one matrix product, however many leading axes `x` has."""
+    return plus(as_rows(x) @ weight, bias).reshape(*x.shape[:-1], weight.shape[1])
+
+
+def weight_grad(
+    x: Float[Array, "*batch in"], grad: Float[Array, "*batch out"]
+) -> Float[Array, "in out"]:
+    total: Array = as_rows(x).T @ as_rows(grad)
+    return total
+
+
+def bias_grad(bias: Array | None, grad: Float[Array, "*batch out"]) -> Float[Array, "out"] | None:
+    return None if bias is None else sum_over(as_rows(grad), 0).reshape(-1)
+
+
+def sum_over(x: Array, axis: int | tuple[int, ...]) -> Array:
+    """A sum that keeps its axes. NumPy adds rows one by one, so long sums are taken in float64."""
+    total: Array
+    if (x.shape[axis] if isinstance(axis, int) else math.prod(x.shape[a] for a in axis)) <= 1024:
+        total = np.add.reduce(x, axis=axis, keepdims=True)
+    else:
+        total = x.sum(axis, np.float64, keepdims=True).astype(x.dtype)
+    return total

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from typednn.core import dims
-from typednn.core.annotations import Array, Shape
+from typednn.core.annotations import Array
 from typednn.core.dims import PartialShape
 from typednn.core.errors import ShapeError
 from typednn.core.running import describe_layer
@@ -36,7 +36,7 @@ def joined_shape(where: str, shapes: Sequence[PartialShape]) -> PartialShape:
     return (*leading, sum(widths) if len(widths) == len(shapes) else None)
 
 
-def require_gradient(layer: object, grad: Array, shape: Shape) -> None:
+def require_gradient(layer: object, grad: Array, shape: PartialShape) -> None:
     if grad.shape != shape:
         raise ShapeError(
             f"{describe_layer(layer)}.backward: grad has shape {grad.shape}, "

@@ -43,3 +43,15 @@ def per_weight(total: Array, total_weight: Array) -> Array:
     """`total / total_weight`; with nothing to weigh, the total is zero and stays so."""
     mean: Array = total / (total_weight + (total_weight == 0))
     return mean
+
+
+def shares(values: Array, weight: Array | None) -> tuple[Array, Array]:
+    """Each element's share in the weighted mean of `values`, and the total weight."""
+    # The last axis holds one sample's features, which together weigh as much as that sample.
+    features = values.shape[-1] if values.ndim > 1 else 1
+    if weight is None:
+        count = np.asarray(values.size, values.dtype)
+        return per_weight(np.ones_like(count), count), count / features
+    weight = spread(weight, values.shape, values.dtype)
+    total = weight.sum(dtype=np.float64).astype(values.dtype)
+    return per_weight(weight, total), total / features

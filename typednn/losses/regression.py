@@ -1,13 +1,12 @@
 """Losses for predicting numbers."""
 
-import math
-
 import numpy as np
 
 from typednn.core.annotations import Array, Bool, Float, Real
 from typednn.core.checked import checked
 from typednn.core.record import record
-from typednn.losses.mean import as_float, per_weight, require_shape, spread, weighted
+from typednn.losses.mean import as_float, require_shape, shares
+from typednn.ops.guards import require_positive
 
 
 @record
@@ -37,17 +36,58 @@ class MSE:
         return grad
 
 
+@record
+class MAE:
+    """The mean of |prediction - target|."""
+
+    @checked
+    def forward(
+        self,
+        predictions: Float[Array, "*shape"],
+        targets: Real[Array, "*shape"],
+        weight: Real[Array, "..."] | Bool[Array, "..."] | None = None,
+    ) -> tuple[Float[Array, ""], ErrorCache]:
+        cache = compare(self, predictions, targets, weight)
+        return (cache.share * np.abs(cache.error)).sum(), cache
+
+    @checked
+    def backward(self, cache: ErrorCache) -> Float[Array, "*shape"]:
+        grad: Array = cache.share * np.sign(cache.error)
+        return grad
+
+
+@record
+class Huber:
+    """The mean of error**2 / 2, which goes on as a straight line for errors beyond `delta`."""
+
+    delta: float = 1.0
+
+    def __post_init__(self) -> None:
+        require_positive("delta", self.delta)
+
+    @checked
+    def forward(
+        self,
+        predictions: Float[Array, "*shape"],
+        targets: Real[Array, "*shape"],
+        weight: Real[Array, "..."] | Bool[Array, "..."] | None = None,
+    ) -> tuple[Float[Array, ""], ErrorCache]:
+        cache = compare(self, predictions, targets, weight)
+        slope = np.clip(cache.error, -self.delta, self.delta)
+        return (cache.share * slope * (cache.error - slope / 2)).sum(), cache
+
+    @checked
+    def backward(self, cache: ErrorCache) -> Float[Array, "*shape"]:
+        grad: Array = cache.share * np.clip(cache.error, -self.delta, self.delta)
+        return grad
+
+
 def compare(loss: object, predictions: Array, targets: Array, weight: Array | None) -> ErrorCache:
     """The errors, which are zero where the weight is, and how much each counts."""
     require_shape(loss, "targets", targets, predictions.shape)
     predictions = as_float(predictions)
     error = predictions - targets.astype(predictions.dtype)
-    # The last axis holds one sample's features, which together weigh as much as that sample.
-    features = error.shape[-1] if error.ndim > 1 else 1
-    if weight is None:
-        count = np.asarray(math.prod(error.shape), error.dtype)
-        return ErrorCache(error, per_weight(np.ones_like(count), count), count / features)
-    weight = spread(weight, error.shape, error.dtype)
-    total = weight.sum()
-    error = weighted(error, (weight != 0).astype(error.dtype))
-    return ErrorCache(error, per_weight(weight, total), total / features)
+    share, total_weight = shares(error, weight)
+    return ErrorCache(
+        error if weight is None else np.where(share != 0, error, 0), share, total_weight
+    )

@@ -1,4 +1,4 @@
-"""Adam (Kingma and Ba, 2015)."""
+"""Adam (Kingma and Ba, 2015) and AdamW."""
 
 import numpy as np
 
@@ -6,7 +6,15 @@ from typednn.core.annotations import Array, Float, Int
 from typednn.core.checked import checked
 from typednn.core.record import field, record
 from typednn.core.settings import require_range
-from typednn.optimizers.arraywise import Arraywise, Rate, flush_subnormal
+from typednn.optimizers.arraywise import (
+    Arraywise,
+    Number,
+    Rate,
+    flush_subnormal,
+    hold_as_arrays,
+    hold_betas,
+    shrunk,
+)
 
 
 @record
@@ -30,9 +38,7 @@ class Adam(Arraywise[Moments]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "betas", tuple(map(float, self.betas)))
-        for beta in self.betas:
-            require_range("betas", beta, 0, 1)
+        hold_betas(self)
         require_range("eps", self.eps)
         require_range("weight_decay", self.weight_decay)
 
@@ -49,12 +55,51 @@ class Adam(Arraywise[Moments]):
         count: Int[Array, ""],
         decays: bool,
     ) -> tuple[Float[Array, "*shape"], Moments]:
-        beta1, beta2 = self.betas
         if decays and self.weight_decay:
             grad = grad + self.weight_decay * param
-        mean = flush_subnormal(beta1 * slot.mean + (1 - beta1) * grad)
-        square = flush_subnormal(beta2 * slot.square + (1 - beta2) * grad * grad)
-        mean_scale = (1 / (1 - beta1**count)).astype(param.dtype)
-        square_scale = (1 / (1 - beta2**count)).astype(param.dtype)
-        change = lr * mean_scale * mean / (np.sqrt(square_scale * square) + self.eps)
-        return param - change, Moments(mean, square)
+        change, moments = adam_change(grad, slot, lr, count, self.betas, self.eps)
+        return param - change, moments
+
+
+@record
+class AdamW(Arraywise[Moments]):
+    """Adam whose decay shrinks the weights directly (Loshchilov and Hutter, 2019)."""
+
+    lr: Rate = 1e-3
+    betas: tuple[float, float] = field(default=(0.9, 0.999), kw_only=True)
+    eps: float = field(default=1e-8, kw_only=True)
+    weight_decay: Number = field(default=0.01, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        hold_betas(self)
+        hold_as_arrays(self, "weight_decay")
+        require_range("eps", self.eps)
+
+    def init_array(self, param: Array) -> Moments:
+        return Moments(np.zeros_like(param), np.zeros_like(param))
+
+    @checked
+    def update_array(
+        self,
+        param: Float[Array, "*shape"],
+        grad: Float[Array, "*shape"],
+        slot: Moments,
+        lr: Float[Array, ""],
+        count: Int[Array, ""],
+        decays: bool,
+    ) -> tuple[Float[Array, "*shape"], Moments]:
+        change, moments = adam_change(grad, slot, lr, count, self.betas, self.eps)
+        return shrunk(param, lr, self.weight_decay, decays) - change, moments
+
+
+def adam_change(
+    grad: Array, slot: Moments, lr: Array, count: Array, betas: tuple[float, float], eps: float
+) -> tuple[Array, Moments]:
+    """What to subtract from a parameter, and its new moments."""
+    beta1, beta2 = betas
+    mean = flush_subnormal(beta1 * slot.mean + (1 - beta1) * grad)
+    square = flush_subnormal(beta2 * slot.square + (1 - beta2) * grad * grad)
+    mean_scale = (1 / (1 - beta1**count)).astype(lr.dtype)
+    root_scale = (1 / np.sqrt(1 - beta2**count)).astype(lr.dtype)
+    return lr * mean_scale * mean / (root_scale * np.sqrt(square) + eps), Moments(mean, square)

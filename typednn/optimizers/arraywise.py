@@ -15,15 +15,38 @@ Slot = TypeVar("Slot")
 
 # From the number of earlier steps to the rate.
 Schedule: TypeAlias = Callable[[Int[Array, ""]], Float[Array, ""]]
-Rate: TypeAlias = float | Float[Array, ""] | Schedule
+Number: TypeAlias = float | Float[Array, ""]
+Rate: TypeAlias = Number | Schedule
 
 
-def as_rate(name: str, rate: Any) -> Any:
-    """A number as a 0-d array: an input of compiled code, so a new value never recompiles."""
-    if callable(rate) or isinstance(rate, Symbolic):
-        return rate
-    require_range(name, rate)
-    return np.asarray(rate, np.float64)
+def hold_as_arrays(owner: object, *names: str) -> None:
+    """Turn a new record's numbers, none negative, into 0-d arrays.
+
+    Those are inputs of compiled code, so another value never recompiles.
+    """
+    for name in names:
+        value = getattr(owner, name)
+        if not isinstance(value, Symbolic):
+            require_range(name, value)
+            object.__setattr__(owner, name, np.asarray(value, np.float64))
+
+
+def hold_rate(owner: Any) -> None:
+    if not callable(owner.lr):
+        hold_as_arrays(owner, "lr")
+
+
+def hold_betas(owner: Any) -> None:
+    if np.shape(owner.betas) != (2,):
+        raise ValueError(f"betas must be two numbers, not {owner.betas!r}")
+    for beta in owner.betas:
+        require_range("betas", beta, 0, 1)
+    object.__setattr__(owner, "betas", tuple(map(float, owner.betas)))
+
+
+def shrunk(param: Array, lr: Array, weight_decay: Number, decays: bool) -> Array:
+    """Weight decay that bypasses the gradient and its running means."""
+    return param * (1 - lr * weight_decay).astype(param.dtype) if decays else param
 
 
 def flush_subnormal(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
@@ -39,7 +62,7 @@ class Arraywise(Generic[Slot]):
     lr: Rate
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "lr", as_rate("lr", self.lr))
+        hold_rate(self)
 
     def init_array(self, param: Array) -> Slot:
         raise NotImplementedError

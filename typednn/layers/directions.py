@@ -1,0 +1,125 @@
+"""Reading a sequence both ways, and taking what is known at its end."""
+
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from typednn.core import dims
+from typednn.core.annotations import Array, Bool, Float, Shape
+from typednn.core.checked import checked
+from typednn.core.errors import ShapeError
+from typednn.core.flow import Flow, flow_through
+from typednn.core.record import assemble, field, record
+from typednn.core.running import describe_layer
+from typednn.layers.context import Context
+from typednn.layers.masks import only, real_positions, real_rows
+from typednn.layers.protocol import Layer, refuse_shared_parameters, require_layer
+from typednn.layers.shapes import common_shape, joined_shape, require_gradient
+
+Forwards = TypeVar("Forwards", bound=Layer, covariant=True)
+Backwards = TypeVar("Backwards", bound=Layer, covariant=True)
+
+
+@record
+class BidirectionalCache:
+    forwards: object
+    backwards: object
+    shape: Shape  # of the output
+
+
+@record
+class Bidirectional(Generic[Forwards, Backwards]):
+    """`forwards` reads each sequence from its start and `backwards` from its end.
+
+    Each step's output is that of `forwards` there, followed by that of `backwards`.
+    """
+
+    forwards: Forwards
+    backwards: Backwards
+
+    def __post_init__(self) -> None:
+        require_layer("forwards", self.forwards)
+        require_layer("backwards", self.backwards)
+        refuse_shared_parameters(self)
+
+    @checked
+    def forward(
+        self, x: Float[Array, "batch time in"], ctx: Context
+    ) -> tuple[Float[Array, "batch time out"], BidirectionalCache]:
+        real = real_positions(self, ctx, x.shape[:2])
+        mirrored = ctx.child("backwards").with_mask(None if real is None else real[:, ::-1, 0])
+        ahead: Any
+        behind: Any
+        ahead, cache = self.forwards.forward(x, ctx.child("forwards"))
+        behind, mirrored_cache = self.backwards.forward(x[:, ::-1], mirrored)
+        y = np.concatenate([ahead, behind[:, ::-1]], axis=-1)
+        return y, BidirectionalCache(cache, mirrored_cache, y.shape)
+
+    @checked
+    def backward(
+        self, cache: BidirectionalCache, grad: Float[Array, "batch time out"]
+    ) -> tuple[Float[Array, "batch time in"], "Bidirectional[Forwards, Backwards]"]:
+        require_gradient(self, grad, cache.shape)
+        grad_ahead, grad_behind = np.split(grad, 2, axis=-1)
+        behind: Any
+        ahead, forwards = self.forwards.backward(cache.forwards, grad_ahead)
+        behind, backwards = self.backwards.backward(cache.backwards, grad_behind[:, ::-1])
+        return ahead + behind[:, ::-1], assemble(type(self), [forwards, backwards])
+
+    def flow(self, flow: Flow, path: str) -> Flow:
+        where = f"{path} (Bidirectional)"
+        ahead = flow_through(self.forwards, flow, f"{path}.forwards")
+        behind = flow_through(self.backwards, flow, f"{path}.backwards")
+        shape = common_shape(ahead.shape, behind.shape)
+        if shape is None:
+            raise ShapeError(
+                f"{where}: forwards and backwards must give one shape, "
+                f"not {dims.show(ahead.shape)} and {dims.show(behind.shape)}"
+            )
+        return Flow(joined_shape(where, [shape, shape]), where)
+
+    def check_shapes(self) -> None:
+        self.flow(Flow(), "model")
+
+
+@record
+class LastStepCache:
+    shape: Shape  # of the input
+    chosen: Bool[Array, "#batch time #dim"]
+
+
+@record
+class LastStep:
+    """Each sequence's last real step.
+
+    If `bidirectional`, the second half of the features comes from the first real step instead, as
+    that is where reading backwards ends. Left at None, it is so after a `Bidirectional` layer.
+    """
+
+    bidirectional: bool | None = field(default=None, kw_only=True)
+    follows_bidirectional: bool = field(default=False, kw_only=True)  # set by `sequential`
+
+    @checked
+    def forward(
+        self, x: Float[Array, "batch time dim"], ctx: Context
+    ) -> tuple[Float[Array, "batch dim"], LastStepCache]:
+        _, time, dim = x.shape
+        steps, real = np.arange(time)[None, :, None], real_positions(self, ctx, x.shape[:2])
+        wanted = only(real, steps, -1).max(axis=1, keepdims=True)
+        if self.follows_bidirectional if self.bidirectional is None else self.bidirectional:
+            if dim % 2:
+                raise ShapeError(f"{describe_layer(self)}: {dim} features are not two halves")
+            first = only(real, steps, time).min(axis=1, keepdims=True)
+            wanted = np.where(np.arange(dim) < dim // 2, wanted, first)
+        chosen = steps == wanted
+        return only(chosen, x).sum(axis=1), LastStepCache(x.shape, chosen)
+
+    @checked
+    def backward(
+        self, cache: LastStepCache, grad: Float[Array, "batch dim"]
+    ) -> tuple[Float[Array, "batch time dim"], "LastStep"]:
+        require_gradient(self, grad, cache.shape[::2])
+        return only(cache.chosen, grad[:, None]), self
+
+    def output_mask(self, mask: Array) -> Array:
+        return real_rows(mask)

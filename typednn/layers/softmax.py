@@ -1,0 +1,39 @@
+"""Scores into probabilities."""
+
+import numpy as np
+
+from typednn.core.annotations import Array, Float
+from typednn.core.checked import checked
+from typednn.core.record import record
+from typednn.layers.context import Context
+
+
+def softmax(x: Float[Array, "*batch classes"]) -> Float[Array, "*batch classes"]:
+    """A score of -inf has probability 0, even in a row that holds nothing else."""
+    top = np.maximum(x.max(axis=-1, keepdims=True), np.finfo(x.dtype).min)
+    exp = np.exp(x - top)
+    probs: Array = exp * (1 / np.maximum(exp.sum(axis=-1, keepdims=True), 1))
+    return probs
+
+
+@record
+class SoftmaxCache:
+    y: Float[Array, "*batch classes"]
+
+
+@record
+class Softmax:
+    """y = exp(x) / sum(exp(x)), along the last axis. `CrossEntropy` has its own: give it logits."""
+
+    @checked
+    def forward(
+        self, x: Float[Array, "*batch classes"], ctx: Context
+    ) -> tuple[Float[Array, "*batch classes"], SoftmaxCache]:
+        y = softmax(np.minimum(x, np.finfo(x.dtype).max))
+        return y, SoftmaxCache(y)
+
+    @checked
+    def backward(
+        self, cache: SoftmaxCache, grad: Float[Array, "*batch classes"]
+    ) -> tuple[Float[Array, "*batch classes"], "Softmax"]:
+        return cache.y * (grad - (grad * cache.y).sum(axis=-1, keepdims=True)), self
