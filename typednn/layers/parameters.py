@@ -1,11 +1,13 @@
-"""Drawing first values for parameters, and lining a batch up for their gradients."""
+"""Drawing first values for parameters, applying them, and summing their gradients."""
 
+import functools
 import math
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from typednn.core.annotations import Array, Float, Shape
+from typednn.core.dispatch import is_tracing
 from typednn.core.settings import parameter_dtype
 from typednn.ops.random import Seed
 
@@ -49,13 +51,19 @@ def weight_grad(
 
 
 def bias_grad(bias: Array | None, grad: Float[Array, "*batch out"]) -> Float[Array, "out"] | None:
-    return None if bias is None else sum_over(as_rows(grad), 0).reshape(-1)
+    return None if bias is None else sum_over(grad, tuple(range(grad.ndim - 1))).reshape(-1)
 
 
 def sum_over(x: Array, axis: int | tuple[int, ...]) -> Array:
-    """A sum that keeps its axes. NumPy adds rows one by one, so long sums are taken in float64."""
+    """A sum that keeps its axes, and stays accurate however long it is.
+
+    Compiled sums are so anyway. NumPy adds rows one by one, so it gets one axis at a time, and a
+    long one in float64.
+    """
     total: Array
-    if (x.shape[axis] if isinstance(axis, int) else math.prod(x.shape[a] for a in axis)) <= 1024:
+    if isinstance(axis, tuple) and not is_tracing():
+        total = functools.reduce(sum_over, axis, x)
+    elif isinstance(axis, tuple) or x.shape[axis] <= 1024 or is_tracing():
         total = np.add.reduce(x, axis=axis, keepdims=True)
     else:
         total = x.sum(axis, np.float64, keepdims=True).astype(x.dtype)

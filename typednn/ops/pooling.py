@@ -8,7 +8,7 @@ import numpy as np
 
 from typednn.core.annotations import Array, Float
 from typednn.core.dispatch import primitive
-from typednn.ops.window import Pair, Window
+from typednn.ops.window import Pair, Window, gathered
 
 
 @primitive
@@ -53,6 +53,6 @@ def sum_pool2d_grad(
     return window.overlap_add(itertools.repeat(grad), shape, grad.dtype)
 
 
-def _each_tap(x: Array, window: Window, fill: float) -> list[Array]:
+def _each_tap(x: Array, window: Window, fill: float) -> Iterator[Array]:
     patches = window.patches(x, fill)
-    return [patches[:, :, :, i, j] for i, j in window.taps()]
+    return (gathered(patches[:, :, :, i, j]) for i, j in window.taps())

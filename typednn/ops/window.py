@@ -54,8 +54,25 @@ class Window:
         """The transpose of `patches`: add what each tap holds back to the pixels it came from."""
         total = np.zeros((shape[0], *self.padded_size(shape[1:3]), shape[3]), dtype)
         (down, across), (gap_down, gap_across) = self.stride, self.dilation
+        overlaps = self.span[0] > down or self.span[1] > across
         for (i, j), part in zip(self.taps(), parts):
             pixels = total[:, i * gap_down :: down, j * gap_across :: across]
-            pixels[:, : part.shape[1], : part.shape[2]] += part
+            pixels = pixels[:, : part.shape[1], : part.shape[2]]
+            if overlaps:
+                pixels += part
+            else:
+                _in_runs(pixels)[...] = _in_runs(np.ascontiguousarray(part, dtype))
         (top, _), (left, _) = self.padding
         return total[:, top : top + shape[1], left : left + shape[2]]
+
+
+def gathered(view: Array) -> Array:
+    """A contiguous copy of a strided view."""
+    if not view.size or view.strides[-1] != view.itemsize:
+        return view.copy()
+    return _in_runs(view).copy().view(view.dtype)
+
+
+def _in_runs(x: Array) -> Array:
+    """The last axis as one item, which NumPy copies far quicker than a short run of numbers."""
+    return x.view(f"V{x.shape[-1] * x.itemsize}")

@@ -84,7 +84,8 @@ class Muon(Arraywise[Array | Moments]):
         for _ in range(self.ns_steps):
             gram = x @ x.T
             x = a * x + (b * gram + c * (gram @ gram)) @ x
-        return x
+        orthogonal: Array = x
+        return orthogonal
 
     def _gain(self, fan_in: int, fan_out: int) -> float:
         if self.adjust_lr_fn == "original":
