@@ -1,5 +1,9 @@
-"""Arguments, results and errors of compiled code."""
+"""Arguments, results and errors of compiled code.
 
+A fresh `partial` makes a function compile anew for each machine.
+"""
+
+import functools
 import gc
 import sys
 import weakref
@@ -107,7 +111,7 @@ def test_a_bad_index_raises_what_numpy_does(machine, function, bad):
     with pytest.raises(IndexError) as expected:
         function(table, ids)
     with pytest.raises(IndexError) as found:
-        tn.jit(lambda *arrays: function(*arrays))(table, ids)  # noqa: PLW0108
+        tn.jit(functools.partial(function))(table, ids)
     assert str(found.value) == str(expected.value)
 
 
@@ -149,7 +153,9 @@ def test_an_epoch_stops_at_its_first_bad_label(machine):
     x, y = reference_batch(640)
     y[[100, 200]] = 7, 9
     with pytest.raises(ValueError, match="label 7 "):
-        tn.train_epoch(reference_state(), x, y, shuffle=False, step=lambda *a: tn.train_step(*a))  # noqa: PLW0108
+        tn.train_epoch(
+            reference_state(), x, y, shuffle=False, step=functools.partial(tn.train_step)
+        )
 
 
 @pytest.mark.parametrize("optimizer", [tn.SGD(0.1), tn.Adam(0.01)])
@@ -157,7 +163,7 @@ def test_an_epoch_matches_numpy(machine, optimizer):
     model = tn.mlp([2, 33, 17, 3], activation=tn.Tanh(), rng=0)
     state, (x, y) = tn.TrainState.init(model, tn.CrossEntropy(), optimizer), reference_batch(150)
     found, found_loss = tn.train_epoch(
-        state, x, y, batch_size=29, step=lambda *a: tn.train_step(*a)
+        state, x, y, batch_size=29, step=functools.partial(tn.train_step)
     )
     expected, loss = tn.train_epoch(state, x, y, batch_size=29, engine="numpy")
     assert found_loss == pytest.approx(loss, rel=1e-5)

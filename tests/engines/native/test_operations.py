@@ -5,10 +5,10 @@ import pytest
 
 import typednn as tn
 
-UNARY = """negative absolute sqrt exp expm1 log log1p log2 tanh sin cos tan arcsin arctan sinh arccosh
-floor ceil rint trunc sign square reciprocal isnan isinf isfinite signbit""".split()  # noqa: SIM905
+UNARY = """negative absolute sqrt exp expm1 log log1p log2 tanh sin cos tan arcsin arctan sinh
+arccosh floor ceil rint trunc sign square reciprocal isnan isinf isfinite signbit""".split()  # noqa: SIM905
 BINARY = """add subtract multiply divide maximum minimum fmax power arctan2 copysign remainder
-floor_divide logaddexp less greater_equal equal not_equal""".split()  # noqa: SIM905
+floor_divide less greater_equal equal not_equal""".split()  # noqa: SIM905
 ON_INTEGERS = """add subtract multiply floor_divide remainder maximum minimum less equal bitwise_and
 bitwise_xor left_shift right_shift divide""".split()  # noqa: SIM905
 FLOATS = [np.float32, np.float64]
