@@ -1,6 +1,6 @@
 """Reading a sequence both ways, and taking what is known at its end."""
 
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from typednn.core.annotations import Array, Bool, Float, Shape
 from typednn.core.checked import checked
 from typednn.core.errors import ShapeError
 from typednn.core.flow import Flow, flow_through
-from typednn.core.record import assemble, field, record
+from typednn.core.record import assemble, field, record, replace
 from typednn.core.running import describe_layer
 from typednn.layers.context import Context
 from typednn.layers.masks import only, real_positions, real_rows
@@ -65,6 +65,9 @@ class Bidirectional(Generic[Forwards, Backwards]):
         ahead, forwards = self.forwards.backward(cache.forwards, grad_ahead)
         behind, backwards = self.backwards.backward(cache.backwards, grad_behind[:, ::-1])
         return ahead + behind[:, ::-1], assemble(type(self), [forwards, backwards])
+
+    def wired(self, two_way: bool) -> tuple[Self, bool]:
+        return self, True
 
     def flow(self, flow: Flow, path: str) -> Flow:
         where = f"{path} (Bidirectional)"
@@ -123,3 +126,6 @@ class LastStep:
 
     def output_mask(self, mask: Array) -> Array:
         return real_rows(mask)
+
+    def wired(self, two_way: bool) -> tuple[Self, bool]:
+        return replace(self, follows_bidirectional=two_way), False

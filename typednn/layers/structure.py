@@ -4,7 +4,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, TypeVarTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from typednn.core.tree import map_leaves
 from typednn.layers.context import Context
 from typednn.layers.protocol import Layer, output_mask, refuse_shared_parameters, require_layer
 from typednn.layers.shapes import common_shape, joined_shape, require_gradient
+from typednn.layers.wiring import wired
 
 Branches = TypeVarTuple("Branches")
 Inner = TypeVar("Inner", bound=Layer, covariant=True)
@@ -76,6 +77,13 @@ class Residual(Generic[Inner, Shortcut]):
 
     def output_mask(self, mask: Array) -> Array | None:
         return real_in_all((self.layer, self.shortcut), mask)
+
+    def wired(self, two_way: bool) -> tuple[Self, bool]:
+        layer, in_change = wired(self.layer, two_way)
+        shortcut, in_rest = (
+            (None, two_way) if self.shortcut is None else wired(self.shortcut, two_way)
+        )
+        return replace(self, layer=layer, shortcut=shortcut), in_change or in_rest
 
     def flow(self, flow: Flow, path: str) -> Flow:
         where = f"{path} ({type(self).__name__})"
@@ -147,6 +155,9 @@ class Concat(Generic[*Branches]):
     def output_mask(self, mask: Array) -> Array | None:
         return real_in_all(self._branches, mask)
 
+    def wired(self, two_way: bool) -> tuple[Self, bool]:
+        return replace(self, branches=tuple(wired(b, two_way)[0] for b in self._branches)), False
+
     def flow(self, flow: Flow, path: str) -> Flow:
         where = f"{path} ({type(self).__name__})"
         shapes = [
@@ -195,6 +206,10 @@ class Frozen(Generic[Inner]):
 
     def output_mask(self, mask: Array) -> Array | None:
         return output_mask(self.layer, mask)
+
+    def wired(self, two_way: bool) -> tuple[Self, bool]:
+        layer, two_way = wired(self.layer, two_way)
+        return replace(self, layer=layer), two_way
 
     def flow(self, flow: Flow, path: str) -> Flow:
         return flow_through(self.layer, flow, f"{path}.layer")
