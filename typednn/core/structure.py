@@ -5,6 +5,7 @@ does each several times.
 """
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -41,13 +42,15 @@ class Structure:
         self._names: dict[str, Any] = {"new": object.__new__, "put": object.__setattr__}
         self._reads: list[str] = []
         self._writes: list[str] = []
+        self._once: list[str] = []
         self._arrays: list[str] = []
+        self._locals = itertools.count()
         result = self._visit(tree, "tree", "", "weight", in_record=False)
         # The dtype of the first floating-point array, which stands for a model's.
         self.precision = next((leaf.dtype for leaf in self.leaves if leaf.dtype.kind == "f"), None)
         flatten = ["def flatten(tree):", *self._reads, f"return [{', '.join(self._arrays)}]"]
         build = ["def build(arrays):", *self._writes, f"return {result}"]
-        exec("\n ".join(flatten) + "\n" + "\n ".join(build), self._names)
+        exec("\n".join([*self._once, "\n ".join(flatten), "\n ".join(build)]), self._names)
         self.flatten, self.build = self._names["flatten"], self._names["build"]
 
     def _name(self, value: Any) -> str:
@@ -68,7 +71,8 @@ class Structure:
                 self.unhashable.append(path.lstrip("."))
             return self._name(node)
 
-        local = f"node{len(self._reads)}"
+        local = f"node{next(self._locals)}"
+        leaves, reads, writes = len(self.leaves), len(self._reads), len(self._writes)
         self._reads.append(f"{local} = {source}")
         steps = [step for step, _ in parts]
         roles = [role] * len(parts)
@@ -81,7 +85,13 @@ class Structure:
             self._visit(child, local + step, path + shown, inner, in_record or is_record(node))
             for (shown, child), step, inner in zip(parts, steps, roles)
         ]
-        return self._rebuilt(node, local, steps, built)
+        rebuilt = self._rebuilt(node, local, steps, built)
+        if len(self.leaves) == leaves:
+            del self._reads[reads:]
+            if is_record(node):  # it cannot change, so one copy serves every tree
+                self._once += self._writes[writes:]
+                del self._writes[writes:]
+        return rebuilt
 
     def _rebuilt(self, node: Any, local: str, steps: list[str], built: list[str]) -> str:
         kind = self._name(type(node))

@@ -1,5 +1,7 @@
 """One pass over the data."""
 
+import hashlib
+import threading
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,6 +15,7 @@ from typednn.training.runner import Runner, StepFunction
 from typednn.training.state import Model, TrainState
 
 _PIECE_BYTES = 1 << 20  # of data, gathered at a time: it is still in cache when the steps read it
+_this_thread = threading.local()
 
 
 def train_epoch(
@@ -47,13 +50,24 @@ def run_epoch(
         arrays = data.read(span if order is None else order[span])
         losses, weights = runner.run(data, [x.reshape(steps, size, *x.shape[1:]) for x in arrays])
         weights = weights.astype(np.float64)
-        total_loss += float((np.where(weights != 0, losses, 0) * weights).sum())
+        total_loss += float((np.where(weights, losses, 0) * weights).sum())
         total_weight += float(weights.sum())
     return runner.finish_epoch(), total_loss / total_weight if total_weight else 0.0
 
 
 def _order(state: TrainState[Model], rows: int) -> Array:
-    return np.random.default_rng([*state.key.tolist(), int(state.epoch)]).permutation(rows)
+    # Setting a generator's state takes a tenth of the time of seeding a new one.
+    if not hasattr(_this_thread, "generator"):
+        _this_thread.generator = np.random.Generator(np.random.PCG64(0))
+    generator: np.random.Generator = _this_thread.generator
+    seed = hashlib.blake2s(f"{state.key.tolist()} {state.epoch.item()}".encode()).digest()
+    generator.bit_generator.state = {
+        "bit_generator": "PCG64",
+        "state": {"state": int.from_bytes(seed[:16]), "inc": int.from_bytes(seed[16:]) | 1},
+        "has_uint32": 0,
+        "uinteger": 0,
+    }
+    return generator.permutation(rows)
 
 
 def _smallest_batch(model: object) -> int:

@@ -1,5 +1,6 @@
 """Taking a state through many batches, on any engine."""
 
+import functools
 import warnings
 from collections.abc import Callable
 from typing import Any, Generic, Protocol
@@ -8,11 +9,12 @@ import numpy as np
 
 from typednn.core.annotations import Array
 from typednn.core.errors import TraceError
+from typednn.core.freeze import freeze_scalar
 from typednn.core.nodes import is_array
 from typednn.core.record import replace
 from typednn.core.running import frames, is_our_code
 from typednn.core.signature import signature, spelled_out
-from typednn.core.structure import structure_of
+from typednn.core.structure import Structure, structure_of
 from typednn.engines.cache import traced
 from typednn.engines.protocol import Engine, Loop, backend, require_engine
 from typednn.graph.capture import Captured
@@ -38,41 +40,41 @@ class Runner(Generic[Model]):
         require_engine(engine)
         self.engine = engine
         self._step: Callable[..., Any] = weighted_step if step in (None, train_step) else step
-        self._first = state
         self._layout = structure_of(state)
-        self._state: TrainState[Model] | None = state
+        self._state = state  # a loop, once there is one, runs ahead of it within an epoch
         self._loop: Loop | None = None
+        self._new_epoch: Array | None = None  # that the loop has yet to be told of
         self._traces: dict[object, Captured] = {}
 
-    @property
-    def state(self) -> TrainState[Model]:
-        if self._state is None:
-            assert self._loop is not None
-            self._state = self._layout.build(self._loop.arrays())
-        return self._state
-
     def finish_epoch(self) -> TrainState[Model]:
-        self._state = replace(self.state, epoch=self.state.epoch + 1)
-        if self._loop is not None:
-            paths = [leaf.path for leaf in self._layout.leaves]
-            self._loop.assign(paths.index("epoch"), self._state.epoch)
+        if self._loop is None:
+            self._state = replace(self._state, epoch=self._state.epoch + 1)
+        else:
+            arrays = self._loop.arrays()
+            index = _epoch_index(self._layout)
+            arrays[index] = self._new_epoch = freeze_scalar(arrays[index][()] + 1)
+            self._state = self._layout.build(arrays)
         return self._state
 
     def run(self, data: Data, batches: list[Array]) -> tuple[Array, Array]:
         """Train on arrays of shape (steps, batch, ...). Returns each step's loss and weight."""
         if self.engine == "numpy":
             return self._run_on_numpy(data, batches)
+        if self._loop is not None and self._new_epoch is not None:
+            self._loop.assign(_epoch_index(self._layout), self._new_epoch)
+            self._new_epoch = None
         try:
             captured = self._trace(data, batches)
         except Exception as error:
             refusal = error
         else:
             if self._loop is None:
-                self._loop = backend(self.engine).start_loop(self._layout.flatten(self._first))
-            self._state = None
+                self._loop = backend(self.engine).start_loop(self._layout.flatten(self._state))
             losses, weights = self._loop.run(captured, batches)
             return losses, weights
-        self._state, self._loop, self.engine = self.state, None, "numpy"
+        if self._loop is not None:
+            self._state = self._layout.build(self._loop.arrays())
+        self._loop, self.engine = None, "numpy"
         # If the fault is in the step and not in tracing it, this raises the error on real arrays.
         reports = self._run_on_numpy(data, batches)
         warn_of_numpy(refusal)
@@ -81,7 +83,7 @@ class Runner(Generic[Model]):
     def _run_on_numpy(self, data: Data, batches: list[Array]) -> tuple[Array, Array]:
         reports = []
         for batch in zip(*batches):
-            self._state, *report = _take_step(self._step, self.state, data.batch(list(batch)))
+            self._state, *report = _take_step(self._step, self._state, data.batch(list(batch)))
             reports.append(report)
         losses, weights = np.array(reports, np.float64).T
         return losses, weights
@@ -92,9 +94,14 @@ class Runner(Generic[Model]):
         if captured is None or (captured.outside and not captured.outside.is_unchanged()):
             example = data.batch([array[0] for array in batches])
             captured = self._traces[key] = traced(
-                _repeatable_step, self._step, self._first, example
+                _repeatable_step, self._step, self._state, example
             )
         return captured
+
+
+@functools.lru_cache(maxsize=64)
+def _epoch_index(layout: Structure) -> int:
+    return [leaf.path for leaf in layout.leaves].index("epoch")
 
 
 def _take_step(
