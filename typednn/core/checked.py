@@ -23,32 +23,34 @@ R = TypeVar("R")
 
 
 # The wrapper has the function's own parameters: passing on *args takes longer than the check.
+# Its own names have an underscore at each end, so that they hide no parameter.
 _WRAPPER = string.Template("""
 def call_checked($parameters):
     if $lacks_cache:
-        _require_cache(self)
-    if not _checks_enabled():
-        return _function($arguments)
-    _key = ($signatures)
-    _expected = _passed.get(_key)
-    if _expected is None:
-        _verify(_function, ($values))
-    _result = _function($arguments)
-    if _type(_result) is _tuple and _len(_result) == 2:
-        _first, _second = _result
-        _found = [$first, $second]
+        _require_cache_(self)
+    if not _checks_enabled_():
+        return _function_($arguments)
+    _key_ = ($signatures)
+    _expected_ = _passed_.get(_key_)
+    if _expected_ is None:
+        _verify_(_function_, ($values))
+    _result_ = _function_($arguments)
+    if _type_(_result_) is _tuple_ and _len_(_result_) == 2:
+        _first_, _second_ = _result_
+        _found_ = [$first, $second]
     else:
-        _found = $result
-    if _found != _expected:
-        _verify(_function, ($values), _result)
-        _passed.remember(_key, _found)
-    return _result""")
+        _found_ = $result
+    if _found_ != _expected_:
+        _verify_(_function_, ($values), _result_)
+        _passed_.remember(_key_, _found_)
+    return _result_""")
 
 _SIGNATURE = string.Template("""(
-        ($x.shape, $x.dtype) if (_kind := _type($x)) is _ndarray
-        else _getattr($x, "_signature", None)
-        or ((_kind, $x) if _kind in _SETTINGS else _kind if _kind in _SCALARS else _signature($x))
-    )""")
+        ($x.shape, $x.dtype) if (_kind_ := _type_($x)) is _ndarray_
+        else _getattr_($x, "_signature", None)
+        or ((_kind_, $x) if _kind_ in _SETTINGS_
+            else _kind_ if _kind_ in _SCALARS_
+            else _signature_($x)))""")
 
 
 def checked(function: Callable[P, R]) -> Callable[P, R]:
@@ -76,7 +78,7 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
         for helper in (require_cache, checks_enabled, signature, type, tuple, len, getattr)
     }
     source = _wrapper_source(function.__name__, list(parameters))
-    wrapper = define(source, {f"_{name}": helper for name, helper in helpers.items()})
+    wrapper = define(source, {f"_{name}_": helper for name, helper in helpers.items()})
     optional = [p for p in parameters if p.default is not p.empty]
     wrapper.__defaults__ = tuple(p.default for p in optional if p.kind is not p.KEYWORD_ONLY)
     wrapper.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is p.KEYWORD_ONLY}
@@ -94,7 +96,7 @@ def _wrapper_source(name: str, parameters: list[inspect.Parameter]) -> str:
         values="".join(f"{x}, " for x in names),
         lacks_cache=f"{names[1]} is None" if is_backward else "False",
         signatures="".join(_SIGNATURE.substitute(x=x) + "," for x in names),
-        **{x: _SIGNATURE.substitute(x=f"_{x}") for x in ("first", "second", "result")},
+        **{x: _SIGNATURE.substitute(x=f"_{x}_") for x in ("first", "second", "result")},
     )
 
 

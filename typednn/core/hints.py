@@ -28,7 +28,7 @@ def note_local_names(owner: Any) -> None:
     wanted = set(re.findall(r"\w+", repr(inspect.get_annotations(owner)))) - scopes
 
     def kept(names: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: names[name] for name in wanted & names.keys() if _can_annotate(names[name])}
+        return {name: x for name, x in names.items() if name in wanted and _can_annotate(x)}
 
     local: dict[str, Any] = {}
     for frame in frames():
