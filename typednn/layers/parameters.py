@@ -32,8 +32,11 @@ def zeros_if(wanted: bool, size: int, dtype: DTypeLike) -> Array | None:
     return np.zeros(size, parameter_dtype(dtype)) if wanted else None
 
 
-def plus(x: Array, bias: Array | None) -> Array:
-    return x if bias is None else x + bias
+def plus(fresh: Array, bias: Array | None) -> Array:
+    """Adds in place, so `fresh` must be a new array that nothing else holds."""
+    if bias is not None:
+        fresh += bias
+    return fresh
 
 
 def project(

@@ -155,10 +155,7 @@ class LSTM(_Recurrent):
         return hidden, (hidden, cell)
 
     def _project(self, x: Array) -> Array:
-        bias = (
-            self.input_bias if self.hidden_bias is None else plus(self.hidden_bias, self.input_bias)
-        )
-        return project(x, self.input_weight, bias)
+        return plus(super()._project(x), self.hidden_bias)
 
     def _advance(self, projected: Array, state: Arrays) -> tuple[Arrays, Arrays]:
         hidden, cell = state

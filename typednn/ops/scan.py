@@ -29,15 +29,17 @@ def scan(
     layout = structure_of(inputs)
     arrays = layout.flatten(inputs)
     times = range(scan_length(inputs))
-    outputs: list[Any] = [None] * len(times)
+    stacked: list[Any] = []
     for t in reversed(times) if reverse else times:
-        new_carry, outputs[t] = step(carry, layout.build([array[t] for array in arrays]))
+        new_carry, output = step(carry, layout.build([array[t] for array in arrays]))
         if t == times[-reverse]:
             require_same_carry(carry, new_carry)
+            parts = structure_of(output)
+            stacked = [np.empty((len(times), *leaf.shape), leaf.dtype) for leaf in parts.leaves]
+        for whole, part in zip(stacked, parts.flatten(output)):
+            whole[t] = part
         carry = new_carry
-    stacked = structure_of(outputs[0])
-    columns = zip(*map(stacked.flatten, outputs))
-    return carry, stacked.build([np.stack(column) for column in columns])
+    return carry, parts.build(stacked)
 
 
 def scan_length(inputs: Any) -> int:
