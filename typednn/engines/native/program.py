@@ -1,6 +1,7 @@
 """A graph as machine code, with the scratch memory and the threads that it runs on."""
 
 import ctypes
+import math
 import threading
 import weakref
 from collections.abc import Hashable
@@ -25,7 +26,7 @@ _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes
 
 
 def aligned_empty(shape: Shape, dtype: DType) -> Array:
-    raw = np.empty(int(np.prod(shape)) * dtype.itemsize + ALIGNMENT, np.uint8)
+    raw = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)
 
 

@@ -117,7 +117,7 @@ class Block:
         """Write `tensor` to `target`, and return the best place to read it from."""
         tensor = self.cheap(tensor)
         self.write(tensor, target)
-        if not tensor.is_stored:
+        if not tensor.is_stored or tensor.size <= self._lanes(tensor):
             return tensor
         pairs = zip(tensor.shape, tensor.access.strides, target.access.strides)
         return target if all(n == 1 or (a == 1) == (b == 1) for n, a, b in pairs) else tensor
@@ -165,7 +165,7 @@ class Block:
             if vector in reduced:
                 total = total * (1.3 if is_product else 1) + results * _FOLD
             elif vector != kept[-1] and shape[kept[-1]] > lanes / 2:
-                total += results * _TRANSPOSE  # someone will want it the usual way round
+                total += 2 * results * _TRANSPOSE  # its users will want it the usual way round
             for access in strided:
                 if self._can_pack(access, shape):
                     each = _TRANSPOSE if 1 in access.strides else _GATHER

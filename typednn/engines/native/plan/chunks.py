@@ -196,12 +196,20 @@ class Batching:
 
     def traffic(self) -> tuple[int, int]:
         """Bytes of activations in the whole batch, and bytes that every chunk reads or adds to."""
-        activations, shared = 0, set()
+        activations, shared = set(), set()
         for node, needs in self.needs.items():
             if node.op in _HEAVY or node.op == "item":
-                activations += sum(
-                    x.size * x.dtype.itemsize for x in (node, *node.args) if x in self.cuts
-                )
-            shared |= {arg for arg, need in zip(node.args, needs) if need is None}
+                activations |= {_base(x) for x in (node, *node.args) if x in self.cuts}
+            shared |= {_base(arg) for arg, need in zip(node.args, needs) if need is None}
             shared |= set() if node in self.cuts else {node}
-        return activations, sum(node.size * node.dtype.itemsize for node in shared)
+        return _bytes(activations), _bytes(shared)
+
+
+def _base(node: Node) -> Node:
+    while node.op in VIEWS:
+        node = node.args[0]
+    return node
+
+
+def _bytes(nodes: set[Node]) -> int:
+    return sum(node.size * node.dtype.itemsize for node in nodes)

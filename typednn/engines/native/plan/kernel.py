@@ -146,8 +146,7 @@ _CYCLES = {"load": 0.5, "literal": 0, "reduce": 0, "divide": 5, "sqrt": 8, "exp"
 _CYCLES |= {"log": 25, "log1p": 32, "tanh": 20, "erf": 18, "remainder": 100, "floor_divide": 100}
 LIBRARY_CALLS = {"power": "pow", "arctan2": "atan2"} | {
     name: name.replace("arc", "a")
-    for stem in ("sin", "cos", "tan")
-    for name in (stem, f"{stem}h", f"arc{stem}", f"arc{stem}h")
+    for name in "sin cos tan sinh cosh arcsin arccos arctan arcsinh arccosh arctanh".split()  # noqa: SIM905
 }
 
 

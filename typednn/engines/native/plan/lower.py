@@ -146,7 +146,11 @@ def _take_along_axis(block: Block, node: Node, table: Tensor, indices: Tensor) -
 
 
 def _scatter(block: Block, node: Node, base: Tensor, indices: Tensor, values: Tensor) -> Tensor:
-    result = block.allocate(node.shape, node.dtype)
+    # Many values may fall on each of a few rows, and such a long sum needs float64.
+    is_long = node.attrs["adds"] and node.dtype == np.float32 and values.size > 16 * node.size
+    if is_long:
+        base, values = (apply("cast", x, dtype=np.float64) for x in (base, values))
+    result = block.allocate(node.shape, base.dtype)
     block.write(base, result)
     if values.size:
         shape = values.shape[0], math.prod(values.shape[1:])
@@ -156,7 +160,7 @@ def _scatter(block: Block, node: Node, base: Tensor, indices: Tensor, values: Te
         if node.attrs["adds"]:
             new = apply("add", target, new)
         block.statements.append(Kernel(shape, 2, (Store(target.access, new.expr),), in_order=True))
-    return result
+    return apply("cast", result, dtype=node.dtype) if is_long else result
 
 
 def _require(block: Block, node: Node, ok: Tensor, value: Tensor, position: Tensor) -> None:

@@ -1,11 +1,12 @@
 """Sharing statements out among tasks, in stages with a barrier after each."""
 
+import dataclasses
 import math
 from collections import defaultdict
 from typing import NamedTuple
 
 from typednn.engines.native.plan.fuse import dependencies
-from typednn.engines.native.plan.kernel import Kernel, Loop, Statement, Variable, lanes_for
+from typednn.engines.native.plan.kernel import STATUS, Kernel, Loop, Statement, Variable, lanes_for
 from typednn.engines.native.plan.tiles import estimate
 from typednn.engines.native.target import Target
 
@@ -30,6 +31,7 @@ Stage = list[Job]
 def schedule(statements: list[Statement], tasks: int, target: Target) -> list[Stage]:
     if tasks == 1:
         return [[Job(statement, 0) for statement in statements]]
+    statements = [part for statement in statements for part in _results_apart(statement, target)]
     needs = dependencies(statements)
     repeated = _worth_repeating(statements, target)
     stages: defaultdict[int, Stage] = defaultdict(list)
@@ -59,6 +61,18 @@ def schedule(statements: list[Statement], tasks: int, target: Target) -> list[St
     return [stages[level] for level in sorted(stages)]
 
 
+def _results_apart(statement: Statement, target: Target) -> list[Statement]:
+    """A tiny kernel as two, so that each task may repeat the one that writes no result."""
+    if isinstance(statement, Loop) or estimate(statement, target) > target.meeting_cycles / 2:
+        return [statement]
+    inner = tuple(store for store in statement.stores if store.access.buffer.is_temporary)
+    results = tuple(store for store in statement.stores if store.access.buffer.slot is not None)
+    if not inner or not results or statement.reads & statement.writes:
+        return [statement]
+    others = tuple(store for store in statement.stores if store not in results)
+    return [dataclasses.replace(statement, stores=stores) for stores in (others, results)]
+
+
 def _worth_repeating(statements: list[Statement], target: Target) -> set[Statement]:
     """Cheap statements whose results are needed by tasks that run in parallel."""
     writers = defaultdict(list)
@@ -70,7 +84,7 @@ def _worth_repeating(statements: list[Statement], target: Target) -> set[Stateme
         for statement in statements
         if isinstance(statement, Kernel)
         and estimate(statement, target) < 6 * target.meeting_cycles
-        and all(buffer.is_temporary and len(writers[buffer]) == 1 for buffer in statement.writes)
+        and all(b.is_temporary and len(writers[b]) == 1 for b in statement.writes - {STATUS})
     }
 
 
