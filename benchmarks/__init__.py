@@ -1,0 +1,1 @@
+"""Speed and memory beside PyTorch, JAX, scikit-learn and ONNX Runtime. Run `make bench`."""

@@ -1,0 +1,34 @@
+"""Run the benchmarks on an otherwise idle machine: python -m benchmarks [table ...]"""
+
+import argparse
+
+from benchmarks.features import features
+from benchmarks.process import neighbours, spiral
+from benchmarks.speed import odd, prediction, reference, training
+
+TABLES = {
+    table.__name__: table
+    for table in (reference, training, odd, prediction, spiral, neighbours, features)
+}
+
+
+def main() -> None:
+    listing = "\n".join(f"  {name:11} {table.__doc__}" for name, table in TABLES.items())
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        epilog=f"tables:\n{listing}",
+        formatter_class=argparse.RawTextHelpFormatter,
+    )
+    parser.add_argument("tables", nargs="*", default=list(TABLES), help="all by default")
+    parser.add_argument("--only", nargs="+", metavar="ROW", help="such as cnn or lstm")
+    parser.add_argument("--rounds", type=int, default=7, help="of which the median is taken")
+    parser.add_argument("--seed", type=int, default=1, help="for the odd sizes")
+    options = parser.parse_args()
+    if unknown := set(options.tables) - set(TABLES):
+        parser.error(f"no such table: {', '.join(sorted(unknown))}")
+    for name in options.tables:
+        TABLES[name](options)
+
+
+if __name__ == "__main__":
+    main()

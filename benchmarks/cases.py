@@ -1,0 +1,77 @@
+"""The models that are timed."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+SGD_RATE, ADAM_RATE = 0.03, 1e-3
+RESNET_WIDTHS = (64, 64, 64, 128, 128, 256, 256, 512, 512)
+
+
+@dataclass(frozen=True)
+class Case:
+    """`sizes` are, by `kind`:
+
+    - mlp: the widths;
+    - cnn: image side, channels, channels, classes;
+    - transformer: tokens, vocabulary, width, heads, hidden width;
+    - lstm: time steps, inputs, hidden width, classes;
+    - resnet: image side.
+    """
+
+    name: str
+    kind: str
+    batch: int
+    sizes: tuple[int, ...]
+    steps: int  # batches in one timed pass
+    target: float = 1.0  # times the fastest peer
+    optimizer: str = "adam"
+
+    def __str__(self) -> str:
+        return f"{self.kind} {'-'.join(map(str, self.sizes))}, batch {self.batch}"
+
+    def data(self) -> tuple[np.ndarray, np.ndarray]:
+        rng, rows, sizes = np.random.default_rng(0), (self.steps, self.batch), self.sizes
+        if self.kind == "transformer":
+            x, y = rng.integers(sizes[1], size=(2, *rows, sizes[0]))
+            return x, y
+        shape = {
+            "mlp": sizes[:1],
+            "cnn": (sizes[0], sizes[0], 1),
+            "lstm": sizes[:2],
+            "resnet": (sizes[0], sizes[0], 3),
+        }[self.kind]
+        return rng.standard_normal(rows + shape, np.float32), rng.integers(sizes[-1], size=rows)
+
+    def nearby(self, rng: np.random.Generator) -> "Case":
+        """The same kind of model with each size odd, and up to a fifth away."""
+
+        def odd(size: int) -> int:
+            return size if size < 8 else int(size * rng.uniform(0.8, 1.2)) | 1
+
+        sizes = [odd(size) for size in self.sizes]
+        if self.kind == "transformer":  # heads must divide the width
+            sizes[2] = odd(self.sizes[2] // sizes[3]) * sizes[3]
+        target = max(1.0, 0.85 * self.target)
+        return replace(self, batch=odd(self.batch), sizes=tuple(sizes), target=target)
+
+
+TRAINING = [
+    Case("reference", "mlp", 32, (2, 64, 3), 4096, 5, "sgd"),
+    Case("tabular", "mlp", 64, (30, 64, 64, 2), 1024, 2.2),
+    Case("medium", "mlp", 128, (784, 256, 128, 10), 64, 1.35),
+    Case("large", "mlp", 512, (1024, 1024, 1024, 10), 8, 1.1),
+    Case("cnn", "cnn", 64, (28, 16, 32, 10), 20, 4),
+    Case("transformer", "transformer", 16, (64, 65, 64, 4, 256), 20, 2.3),
+    Case("lstm", "lstm", 32, (32, 16, 64, 10), 64, 2.5),
+]
+
+PREDICTION = [
+    *(replace(case, batch=1, steps=1, target=2) for case in TRAINING[:2]),
+    *(
+        replace(case, batch=batch, steps=1, target=1)
+        for case, batch in zip(TRAINING, (65536, 16384, 4096, 2048, 512, 128, 1024))
+    ),
+    Case("resnet", "resnet", 1, (224,), 1),
+    Case("resnet", "resnet", 8, (224,), 1),
+]
