@@ -64,10 +64,10 @@ def sum_over(x: Array, axis: int | tuple[int, ...]) -> Array:
     long one in float64.
     """
     total: Array
-    if isinstance(axis, tuple) and not is_tracing():
+    if (type(axis) is int and x.shape[axis] <= 1024) or is_tracing():
+        total = np.add.reduce(x, axis, keepdims=True)
+    elif isinstance(axis, tuple):
         total = functools.reduce(sum_over, axis, x)
-    elif isinstance(axis, tuple) or x.shape[axis] <= 1024 or is_tracing():
-        total = np.add.reduce(x, axis=axis, keepdims=True)
     else:
         total = x.sum(axis, np.float64, keepdims=True).astype(x.dtype)
     return total
