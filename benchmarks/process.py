@@ -1,5 +1,6 @@
 """Whole processes: starting up, and living beside others."""
 
+import compileall
 import signal
 import statistics
 import subprocess
@@ -28,7 +29,8 @@ import jax, jax.numpy as jnp
 def logits(w, x):
     return jax.nn.relu(jax.nn.relu(x @ w[0] + w[1]) @ w[2] + w[3]) @ w[4] + w[5]
 def step(w, batch):
-    loss = lambda w: -(jax.nn.log_softmax(logits(w, batch[0])) * jax.nn.one_hot(batch[1], 3)).sum(1).mean()
+    one_hot = jax.nn.one_hot(batch[1], 3)
+    loss = lambda w: -(jax.nn.log_softmax(logits(w, batch[0])) * one_hot).sum(1).mean()
     value, grads = jax.value_and_grad(loss)(w)
     return [p - 0.03 * g for p, g in zip(w, grads)], value
 @jax.jit
@@ -79,7 +81,12 @@ while time.perf_counter() - start < 2:
     passes += bool(run())
 print((time.perf_counter() - start) / passes)
 """
-IDLE = "time.sleep(0.1); start = time.process_time(); time.sleep(1); print(time.process_time() - start)"
+IDLE = """
+time.sleep(0.1)
+start = time.process_time()
+time.sleep(1)
+print(time.process_time() - start)
+"""
 ENDLESS = """
 import signal
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -102,6 +109,7 @@ for rows in range(1, 1001):
 
 def spiral(options) -> None:
     """A whole process that imports, compiles and trains."""
+    compileall.compile_dir(tn.__path__[0], quiet=1)  # as pip has done for the peers
     training, held_out = tn.datasets.split(*tn.datasets.spiral())
     weights = tn.leaves(tn.mlp([2, 64, 64, 3], rng=0)).values()
     seconds, accuracy = {name: [] for name in SPIRALS}, {}
