@@ -1,7 +1,7 @@
 """The names that shape annotations are written with."""
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float, Real, Shaped, UInt32
@@ -19,3 +19,11 @@ class Dim:
     """Says which axis an argument of `init` sets: `in_features: Annotated[int, Dim("in")]`."""
 
     name: str
+
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeAliasType
+
+    # mypy drops a `Dim`. The plugin keeps its name as the argument of this alias, which is an int.
+    _Name = TypeVar("_Name")
+    DimInt = TypeAliasType("DimInt", int, type_params=(_Name,))

@@ -11,8 +11,25 @@ from dataclasses import dataclass
 from types import EllipsisType
 from typing import Literal, NamedTuple, TypeAlias
 
-# None is an axis of unknown size; `...` is an unknown number of axes, and appears at most once.
-Size: TypeAlias = int | EllipsisType | None
+
+class Symbol:
+    """A size known only by name, as a function's own "batch" is while mypy reads its body.
+
+    A variadic one stands for a run of axes.
+    """
+
+    def __init__(self, text: str, variadic: bool = False) -> None:
+        self.text = text
+        self.variadic = variadic
+
+    def differs_from(self, other: "int | Symbol") -> bool:
+        """Whether it is a mistake to need the two to be equal."""
+        return False
+
+
+# None is an axis of unknown size, and `...` an unknown number of axes.
+# A shape holds at most one run of axes: `...` or a variadic symbol.
+Size: TypeAlias = int | Symbol | EllipsisType | None
 PartialShape: TypeAlias = tuple[Size, ...]
 UNKNOWN: PartialShape = (...,)
 
@@ -36,7 +53,7 @@ Pattern: TypeAlias = tuple[Axis, ...]
 class Binding(NamedTuple):
     """The size that a name stands for, and the array that gave it."""
 
-    size: int | PartialShape
+    size: int | Symbol | PartialShape
     source: str
 
 
@@ -44,8 +61,8 @@ class Conflict(NamedTuple):
     """Why a shape does not fit. Without an axis, it is the number of axes that is wrong."""
 
     axis: Axis | None
-    found: int | PartialShape
-    expected: int | PartialShape
+    found: int | Symbol | PartialShape
+    expected: int | Symbol | PartialShape
     bound_by: str | None = None
 
 
@@ -73,13 +90,14 @@ def escape_names(text: str) -> str:
     return _NAME.sub(lambda name: f"dim_{name[0]}", text)
 
 
-def size_of(axis: Axis, bindings: Mapping[str, Binding]) -> int | None:
+def size_of(axis: Axis, bindings: Mapping[str, Binding]) -> int | Symbol | None:
     """The size that one plain axis must have, if the names bound so far settle it."""
     if axis.kind == "fixed":
         return int(axis.text)
-    sizes = {name: b.size for name, b in bindings.items() if isinstance(b.size, int)}
     if axis.kind == "named":
-        return sizes.get(axis.text)
+        bound = bindings.get(axis.text)
+        return None if bound is None or isinstance(bound.size, tuple) else bound.size
+    sizes = {name: b.size for name, b in bindings.items() if isinstance(b.size, int)}
     if axis.kind == "anonymous" or "{" in axis.text or set(_NAME.findall(axis.text)) - set(sizes):
         return None
     return int(eval(escape_names(axis.text), {f"dim_{name}": n for name, n in sizes.items()}))
@@ -101,9 +119,10 @@ def bind(
     pattern: Pattern, shape: PartialShape, source: str, bindings: dict[str, Binding]
 ) -> Conflict | None:
     """Match `shape` with `pattern` and add its names to `bindings`. Unknown sizes fit anything."""
-    parts = _align(pattern, shape)
+    parts = align(pattern, shape)
     if parts is None:
-        return Conflict(None, len(shape) - (... in shape), sum(not a.variadic for a in pattern))
+        found = sum(not is_run(size) for size in shape)
+        return Conflict(None, found, sum(not axis.variadic for axis in pattern))
     for axis, size in sorted(zip(pattern, parts), key=lambda pair: pair[0].kind == "expression"):
         if size is None or axis.kind == "anonymous" or (axis.broadcasts and size == 1):
             continue
@@ -112,18 +131,26 @@ def bind(
         if expected is None:
             if axis.kind == "named":
                 bindings[axis.text] = Binding(size, source)
-        elif not _agree(size, expected, axis.broadcasts):
+        elif not agree(size, expected, axis.broadcasts):
             return Conflict(axis, size, expected, bound.source if bound else None)
     return None
 
 
-def _align(pattern: Pattern, shape: PartialShape) -> list[int | PartialShape | None] | None:
+def is_run(size: Size) -> bool:
+    return size is ... or (isinstance(size, Symbol) and size.variadic)
+
+
+def find_run(shape: PartialShape) -> int | None:
+    return next((index for index, size in enumerate(shape) if is_run(size)), None)
+
+
+def align(pattern: Pattern, shape: PartialShape) -> list[int | Symbol | PartialShape | None] | None:
     """The part of `shape` under each axis of `pattern`, or None if the ranks cannot agree."""
     star = next((i for i, axis in enumerate(pattern) if axis.variadic), None)
     before = len(pattern) if star is None else star
     after = 0 if star is None else len(pattern) - star - 1
-    if ... in shape:
-        gap = shape.index(...)
+    gap = find_run(shape)
+    if gap is not None and (star is None or not before <= gap < len(shape) - after):
         head, tail = shape[:gap], shape[gap + 1 :]
         if star is None:
             if len(shape) - 1 > before:
@@ -141,29 +168,49 @@ def _align(pattern: Pattern, shape: PartialShape) -> list[int | PartialShape | N
             shape = head + padding + tail
     if len(shape) < before + after or (star is None and len(shape) > before):
         return None
-    sizes = [size if isinstance(size, int) else None for size in shape]
+    sizes = [None if size is ... else size for size in shape]
     if star is None:
         return list(sizes)
     end = len(shape) - after
     return [*sizes[:before], shape[before:end], *sizes[end:]]
 
 
-def _agree(found: int | PartialShape, expected: int | PartialShape, broadcasts: bool) -> bool:
-    if isinstance(found, int) or isinstance(expected, int):
-        return found == expected
-    if not broadcasts and ... not in found + expected and len(found) != len(expected):
+def differ(a: Size, b: Size) -> bool:
+    """Whether two sizes are known not to be the same."""
+    if a is b or a is None or b is None or a is ... or b is ...:
+        return False
+    if isinstance(a, Symbol):
+        return a.differs_from(b) or (isinstance(b, Symbol) and b.differs_from(a))
+    return b.differs_from(a) if isinstance(b, Symbol) else a != b
+
+
+def agree(
+    found: int | Symbol | PartialShape,
+    expected: int | Symbol | PartialShape,
+    broadcasts: bool = False,
+) -> bool:
+    if not (isinstance(found, tuple) and isinstance(expected, tuple)):
+        is_mixed = isinstance(found, tuple) or isinstance(expected, tuple)
+        return not is_mixed and not differ(found, expected)  # type: ignore[arg-type]
+    has_runs = any(map(is_run, found + expected))
+    if not broadcasts and not has_runs and len(found) != len(expected):
         return False
     for a, b in zip(reversed(found), reversed(expected)):
-        if a is ... or b is ...:
+        if is_run(a) or is_run(b):
             break
-        if a != b and None not in (a, b) and not (broadcasts and 1 in (a, b)):
+        if differ(a, b) and not (broadcasts and 1 in (a, b)):
             return False
     return True
 
 
-def show(size: int | PartialShape) -> str:
+def show(size: Size | PartialShape) -> str:
     """A size or a shape as a message prints it, such as `(..., ?, 64)`."""
-    if isinstance(size, int):
-        return str(size)
-    words = ["..." if n is ... else "?" if n is None else str(n) for n in size]
-    return f"({', '.join(words)}{',' * (len(words) == 1 and size != UNKNOWN)})"
+    if not isinstance(size, tuple):
+        return f'"{size.text}"' if isinstance(size, Symbol) else _word(size)
+    return f"({', '.join(map(_word, size))}{',' * (len(size) == 1 and size != UNKNOWN)})"
+
+
+def _word(size: Size) -> str:
+    if isinstance(size, Symbol):
+        return "*" * size.variadic + size.text
+    return "..." if size is ... else "?" if size is None else str(size)

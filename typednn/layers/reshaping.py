@@ -99,7 +99,7 @@ class Reshape(_Reshaping):
         )
 
 
-def _batch_and_size(shape: dims.PartialShape) -> tuple[int | None, int | None]:
+def _batch_and_size(shape: dims.PartialShape) -> tuple[dims.Size, int | None]:
     if not shape or shape[0] is ...:
         return None, None
     known = [size for size in shape[1:] if isinstance(size, int)]

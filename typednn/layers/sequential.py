@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, Generic, TypeVar, TypeVarTuple, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, TypeVarTuple, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,7 +20,12 @@ from typednn.layers.protocol import Layer, output_mask, refuse_shared_parameters
 from typednn.ops.random import Seed
 
 Layers = TypeVarTuple("Layers")
-Activation = TypeVar("Activation", bound=Layer)
+if TYPE_CHECKING:
+    import typing_extensions
+
+    Activation = typing_extensions.TypeVar("Activation", bound=Layer, default=ReLU)
+else:
+    Activation = TypeVar("Activation")  # defaults need Python 3.13
 
 
 @record
@@ -102,12 +107,24 @@ def sequential(*layers: *Layers) -> Sequential[*Layers]:
 
 @overload
 def mlp(
-    sizes: Sequence[int], *, rng: Seed, dtype: DTypeLike = ...
-) -> Sequential[*tuple[Linear, *tuple[Linear | ReLU, ...]]]: ...
+    sizes: tuple[int, int, int],
+    *,
+    activation: Activation | None = ...,
+    rng: Seed,
+    dtype: DTypeLike = ...,
+) -> Sequential[Linear, Activation, Linear]: ...
 @overload
 def mlp(
-    sizes: Sequence[int], *, activation: Activation, rng: Seed, dtype: DTypeLike = ...
-) -> Sequential[*tuple[Linear, *tuple[Linear | Activation, ...]]]: ...
+    sizes: tuple[int, int, int, int],
+    *,
+    activation: Activation | None = ...,
+    rng: Seed,
+    dtype: DTypeLike = ...,
+) -> Sequential[Linear, Activation, Linear, Activation, Linear]: ...
+@overload
+def mlp(
+    sizes: Sequence[int], *, activation: Activation | None = ..., rng: Seed, dtype: DTypeLike = ...
+) -> Sequential[Linear, *tuple[Linear | Activation, ...], Linear]: ...
 def mlp(
     sizes: Sequence[int],
     *,
@@ -115,7 +132,10 @@ def mlp(
     rng: Seed,
     dtype: DTypeLike = np.float32,
 ) -> Any:
-    """Linear layers of these widths, with `activation` (ReLU by default) between them."""
+    """Linear layers of these widths, with `activation` (ReLU by default) between them.
+
+    Type checkers know the first and the last layer, and all of them if `sizes` is a short tuple.
+    """
     if len(sizes) < 2:
         raise ValueError(f"sizes needs an input and an output width, but is {list(sizes)}")
     generator = np.random.default_rng(rng)
