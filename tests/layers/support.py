@@ -1,16 +1,11 @@
 """What the tests of layers, losses, optimizers and primitives share."""
 
 import numpy as np
-import pytest
 
 import typednn as tn
 
 COMPILED = ["native"]
 ENGINES = ["numpy", *COMPILED]
-
-# For tests that want a long sum exact to rounding.
-_IN_PIECES = pytest.mark.xfail(reason="pieces of a sum are added in float32, to about 1e-5")
-SUMMING = [pytest.param(e, marks=_IN_PIECES) if e == "native" else e for e in ENGINES]
 
 
 def normal(*shape, seed=0, dtype=np.float32):

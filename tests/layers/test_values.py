@@ -6,7 +6,6 @@ import pytest
 import typednn as tn
 from tests.layers.support import (
     ENGINES,
-    SUMMING,
     assert_close,
     lengths_mask,
     normal,
@@ -86,7 +85,7 @@ def test_long_sums_stay_accurate(engine):
     assert_close(run(engine, tn.Embedding.init(1, 2, rng=0), ids, tenths)[2].weight[0], sums, 1e-5)
 
 
-@pytest.mark.parametrize("engine", SUMMING)
+@pytest.mark.parametrize("engine", ENGINES)
 def test_a_long_average_is_exact_to_rounding(engine):
     x = np.full((1, 1_000_000, 2), 10.1, np.float32)
     assert_close(run(engine, tn.GlobalAvgPool(), x)[0], x[:, 0], 1e-6)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import typednn as tn
-from tests.layers.support import COMPILED, ENGINES, SUMMING, assert_close, lengths_mask, normal
+from tests.layers.support import COMPILED, ENGINES, assert_close, lengths_mask, normal
 
 RNG = np.random.default_rng(0)
 OUTPUTS, NUMBERS = 2 * normal(3, 5, 4), normal(3, 5, 4, seed=1)
@@ -167,7 +167,7 @@ def test_known_values(engine, loss, outputs, targets, value, grad):
     assert_close(run(engine, loss, outputs, targets)[:2], (np.array(value), np.array(grad)), 1e-6)
 
 
-@pytest.mark.parametrize("engine", SUMMING)
+@pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize(
     "weight", [None, np.full(1_000_000, 0.1, np.float32)], ids=["plain", "weighted"]
 )

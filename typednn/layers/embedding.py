@@ -126,7 +126,4 @@ def _look_up(
 
 
 def _table_grad(cache: EmbeddingCache, grad: Array, rows: int) -> Array:
-    values = as_rows(only(cache.real, grad))
-    if len(values) > 4096:  # one id may then repeat too often for a float32 sum
-        values = values.astype(np.float64)
-    return scatter_add(cache.ids.reshape(-1), values, rows).astype(grad.dtype, copy=False)
+    return scatter_add(cache.ids.reshape(-1), as_rows(only(cache.real, grad)), rows)

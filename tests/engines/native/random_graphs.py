@@ -173,7 +173,13 @@ class Builder:
     def scatter(self, x):
         rows = self.choose(SIZES[:8])
         ids = np.random.default_rng(self.choose(range(99))).integers(0, rows, len(x))
-        return lambda x, ids: ops.scatter_add(ids, x, rows), self.new(ids)
+
+        def assign(x, ids):
+            table = np.ones_like(x, shape=(rows, *x.shape[1:]))
+            table[ids] = x
+            return table
+
+        return self.choose((assign, lambda x, ids: ops.scatter_add(ids, x, rows))), self.new(ids)
 
     def scan(self, x):
         axis, reverse = self.axis(x), self.choose((True, False))

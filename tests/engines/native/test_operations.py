@@ -95,8 +95,13 @@ def test_every_cast(source):
 def test_long_float32_sums_do_not_drift(shape):
     x = np.full(shape, 0.1, np.float32)
     total, product = tn.jit(lambda x: (x.sum(axis=0), np.einsum("i...,i...->...", x, x)))(x)
-    np.testing.assert_allclose(total, shape[0] * 0.1, rtol=2e-5)
+    np.testing.assert_allclose(total, shape[0] * 0.1, rtol=1e-6)
     np.testing.assert_allclose(product, shape[0] * 0.01, rtol=2e-5)
+
+
+def test_many_values_scattered_to_one_row_do_not_drift():
+    ids, values = np.zeros(100_000, int), np.full((100_000, 2), 0.1, np.float32)
+    np.testing.assert_allclose(tn.jit(tn.ops.scatter_add)(ids, values, 3)[0], 1e4, rtol=1e-6)
 
 
 def test_a_product_that_is_used_twice_is_rounded_once():

@@ -26,7 +26,7 @@ def plan_for(widths, rows, target, threads):
     graph = capture(
         tn.train_step, state, np.zeros((rows, widths[0]), "f4"), np.zeros(rows, int)
     ).graph
-    return make_plan(graph, [len(graph.inputs) - 2, len(graph.inputs) - 1], target, threads)
+    return make_plan(graph, [len(graph.inputs) - 2, len(graph.inputs) - 1], 0, target, threads)
 
 
 @pytest.mark.parametrize(

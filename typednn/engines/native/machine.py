@@ -3,6 +3,7 @@
 import ctypes
 import os
 import threading
+import weakref
 
 from llvmlite import binding as llvm
 
@@ -24,23 +25,26 @@ def target_machine(target: Target) -> llvm.TargetMachine:
     return family.create_target_machine(cpu=target.cpu, features=target.features, opt=2, jit=True)
 
 
+def _close(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
+    engine.close()
+    context.close()
+
+
 class MachineCode:
     """Its memory is freed when it is. No optimiser runs: the text is already the code we want."""
 
     def __init__(self, text: str, target: Target) -> None:
         with lock:
-            self._context = llvm.create_context()
-            module = llvm.parse_assembly(text, self._context)
+            context = llvm.create_context()
+            module = llvm.parse_assembly(text, context)
             module.verify()
             self._engine = llvm.create_mcjit_compiler(module, target_machine(target))
             self._engine.finalize_object()
+        # The engine must go before the context that its module lives in; at exit, neither need.
+        weakref.finalize(self, _close, self._engine, context).atexit = False
 
     def address(self, name: str) -> int:
         return self._engine.get_function_address(name)
-
-    def __del__(self) -> None:
-        if hasattr(self, "_engine"):
-            self._engine.close()  # before the context that its module lives in
 
 
 if hasattr(os, "register_at_fork"):

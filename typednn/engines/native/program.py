@@ -45,10 +45,10 @@ class Program:
 
     def __init__(self, graph: Graph, batched: list[int], state: int, threads: int) -> None:
         target = machine_facts.host()
-        plan = make_plan(graph, batched, target, threads)
+        plan = make_plan(graph, batched, state, target, threads)
         inputs, slots = len(graph.inputs), len(plan.buffers)
         streamed = {*batched, *range(inputs + state, slots)}
-        self.in_place = plan.overwritable([(i, inputs + i) for i in range(state)])
+        self.in_place = plan.in_place
         self.helpers = plan.tasks - 1
         self.seconds = plan.cycles / 2e9  # for one step, roughly
         self.arena_bytes = arena_bytes(plan)

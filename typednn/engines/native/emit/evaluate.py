@@ -43,11 +43,15 @@ class Place(NamedTuple):
             self.function, {part: self.pointers[part] for a in accesses for part in a.parts()}
         )
 
+    def lines(self, access: Access, cells: Sequence[Cell]) -> list[str]:
+        """A pointer into each line of the cache that `cells` use."""
+        size = access.buffer.dtype.itemsize
+        distinct = {access.distance(cell.position) * size // 64: cell for cell in cells}
+        return [self.address(access, cell.position) for cell in distinct.values()]
+
     def address(self, access: Access, position: Shape, axis: int = 0, lane: int = 0) -> str:
         function, size = self.function, access.buffer.dtype.itemsize
-        distance = (
-            sum([a * b for a, b in zip(access.strides, position)]) + lane * access.strides[axis]
-        )
+        distance = access.distance(position) + lane * access.strides[axis]
         pointer = function.offset(self.pointers[access], distance, size)
         if access.lookup is None:
             return pointer

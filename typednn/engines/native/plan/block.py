@@ -24,7 +24,7 @@ from typednn.engines.native.plan.kernel import (
     rewrite,
     terms,
 )
-from typednn.engines.native.plan.tensor import Tensor, apply, literal, stored
+from typednn.engines.native.plan.tensor import Tensor, literal, stored
 
 # Cycles for each element.
 _TRANSPOSE, _GATHER, _FOLD = 0.4, 1.2, 3.0
@@ -121,9 +121,6 @@ class Block:
             return tensor
         pairs = zip(tensor.shape, tensor.access.strides, target.access.strides)
         return target if all(n == 1 or (a == 1) == (b == 1) for n, a, b in pairs) else tensor
-
-    def accumulate(self, tensor: Tensor, target: Tensor) -> None:
-        self.write(apply("add", target, tensor), target)
 
     def _add(
         self, shape: Shape, store: Store, kept: list[int], reduced: Sequence[int] = (), **kind: bool

@@ -194,15 +194,19 @@ class Batching:
         graph = Graph(list(imports.values()), list(new.values()), [new[x] for x in exports])
         return graph, cuts, [source for source, _ in imports]
 
-    def traffic(self) -> tuple[int, int]:
-        """Bytes of activations in the whole batch, and bytes that every chunk reads or adds to."""
-        activations, shared = set(), set()
+    def traffic(self) -> tuple[int, int, int]:
+        """Bytes of activations in the whole batch; of what every chunk reads or adds to; and of
+        what it reads again without enough arithmetic to hide that."""
+        activations, shared, again = set(), set(), 0
         for node, needs in self.needs.items():
             if node.op in _HEAVY or node.op == "item":
                 activations |= {_base(x) for x in (node, *node.args) if x in self.cuts}
             shared |= {_base(arg) for arg, need in zip(node.args, needs) if need is None}
             shared |= set() if node in self.cuts else {node}
-        return _bytes(activations), _bytes(shared)
+            if node.op == "scan":  # which reads its weights at every step
+                weights = {arg for arg, need in zip(node.args, needs) if need is None}
+                again += _bytes(weights) * node.args[node.attrs["carries"]].shape[0] // 4
+        return _bytes(activations), _bytes(shared), again
 
 
 def _base(node: Node) -> Node:

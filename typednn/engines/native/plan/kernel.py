@@ -20,6 +20,7 @@ class Buffer:
     depth: int = 0  # of the loop in which it is written
     slot: int | None = None
     data: Array | None = None
+    is_contended: bool = False  # other cores read what one writes, step after step
 
     @property
     def is_temporary(self) -> bool:
@@ -77,6 +78,9 @@ class Access(NamedTuple):
         stride = self.strides[axis]
         moves = self.moves + ((by, stride * step),) if by and stride else self.moves
         return self._replace(offset=self.offset + start * stride, moves=moves)
+
+    def distance(self, position: Sequence[int]) -> int:
+        return sum([stride * index for stride, index in zip(self.strides, position)])
 
     def footprint(self, shape: Shape) -> int:
         """How many elements it reads, counting overlaps twice."""
@@ -187,6 +191,13 @@ class Kernel:
     def body(self) -> list[Expr]:
         """The terms that are evaluated inside the reduction."""
         return terms(self.reduction.args) if self.reduction else []
+
+    @property
+    def reuses_operands(self) -> bool:
+        """Whether it is like a product of matrices, in which results share what they read."""
+        axes = [axis for axis in range(self.rank) if self.shape[axis] > 1]
+        loads = loads_in(self.body)
+        return len(loads) == 2 and not all(a.varies_along(axis) for a in loads for axis in axes)
 
     @functools.cached_property
     def loads(self) -> list[Access]:

@@ -32,6 +32,8 @@ from typednn.engines.native.plan.tensor import Tensor, apply, counter, literal, 
 from typednn.graph.node import ELEMENTWISE, REDUCTIONS, Graph, Node
 
 _LARGEST_EXPRESSION = 64
+_LONGEST_SCATTER = 1024
+_MOST_FLOAT32_CHUNKS = 64
 _COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 # Puts a result where it belongs, and returns where to read it from.
@@ -146,21 +148,33 @@ def _take_along_axis(block: Block, node: Node, table: Tensor, indices: Tensor) -
 
 
 def _scatter(block: Block, node: Node, base: Tensor, indices: Tensor, values: Tensor) -> Tensor:
-    # Many values may fall on each of a few rows, and such a long sum needs float64.
-    is_long = node.attrs["adds"] and node.dtype == np.float32 and values.size > 16 * node.size
-    if is_long:
-        base, values = (apply("cast", x, dtype=np.float64) for x in (base, values))
-    result = block.allocate(node.shape, base.dtype)
+    result = block.allocate(node.shape, node.dtype)
     block.write(base, result)
-    if values.size:
-        shape = values.shape[0], math.prod(values.shape[1:])
-        rows = stored(result.access.buffer, (node.shape[0], shape[1]))
-        target = _looked_up(rows, 0, [None, 1], block.compute(indices).placed([0, None], shape))
-        new = block.reshape(values, shape)
-        if node.attrs["adds"]:
-            new = apply("add", target, new)
-        block.statements.append(Kernel(shape, 2, (Store(target.access, new.expr),), in_order=True))
-    return apply("cast", result, dtype=node.dtype) if is_long else result
+    if not values.size:
+        return result
+    shape = values.shape[0], math.prod(values.shape[1:])
+    index, new = block.compute(indices).placed([0, None], shape), block.reshape(values, shape)
+
+    def rows_of(table: Tensor) -> Tensor:
+        return _looked_up(
+            stored(table.access.buffer, (node.shape[0], shape[1])), 0, [None, 1], index
+        )
+
+    def put(rows: Tensor, value: Tensor) -> None:
+        store = Store(rows.access, apply("cast", value, dtype=rows.dtype).expr)
+        block.statements.append(Kernel(shape, 2, (store,), in_order=True))
+
+    target = rows_of(result)
+    if not node.attrs["adds"]:
+        put(target, new)
+    elif node.dtype != np.float32 or shape[0] <= _LONGEST_SCATTER:
+        put(target, apply("add", target, new))
+    else:  # all might fall on one row, so the rows in use are added up in float64
+        wide = rows_of(block.allocate(node.shape, np.dtype(np.float64)))
+        put(wide, target)
+        put(wide, apply("add", apply("cast", new, dtype=np.float64), wide))
+        put(target, wide)
+    return result
 
 
 def _require(block: Block, node: Node, ok: Tensor, value: Tensor, position: Tensor) -> None:
@@ -237,18 +251,24 @@ def _chunks(block: Block, node: Node, *args: Tensor) -> list[Tensor]:
                 # Sums are kept the way that they are computed, and turned round once at the end.
                 order = sorted(range(len(tensor.shape)), key=lambda a: -tensor.access.strides[a])
                 shape = results[index].shape
-                results[index] = inner.allocate(shape, tensor.dtype, [0, *(a + 1 for a in order)])
+                results[index] = inner.allocate(
+                    shape, results[index].dtype, [0, *(a + 1 for a in order)]
+                )
                 laid_out.add(results[index].access.buffer)
                 if trips > 1:
                     setup.fill(results[index].row(0, TASK), 0)
-            (inner.accumulate if trips > 1 else inner.write)(tensor, results[index].row(0, TASK))
+            total = results[index].row(0, TASK)
+            term = apply("cast", tensor, dtype=total.dtype)
+            inner.write(apply("add", total, term) if trips > 1 else term, total)
             return tensor
 
         return add_up if cut is None else export
 
     setup, laid_out = block.inner(1), set[Buffer]()
     for output, cut in zip(chunks.graph.outputs, chunks.output_cuts):
-        results.append(setup.allocate((chunks.tasks,) * (cut is None) + output.shape, output.dtype))
+        is_long_sum = cut is None and trips > _MOST_FLOAT32_CHUNKS and output.dtype == np.float32
+        dtype = np.dtype(np.float64) if is_long_sum else output.dtype
+        results.append(setup.allocate((chunks.tasks,) * (cut is None) + output.shape, dtype))
     for rows, statements in ((chunks.rows, loop.body), (rest, loop.tail)):
         if rows:
             inner, graph = block.inner(trips), chunks.graph_for(rows)
@@ -262,7 +282,8 @@ def _chunks(block: Block, node: Node, *args: Tensor) -> list[Tensor]:
     block.statements.append(loop)
     for result in results:
         result.access.buffer.depth = 0
-    return [x if cut else _total(block, x) for x, cut in zip(results, chunks.output_cuts)]
+    outputs = zip(results, chunks.graph.outputs, chunks.output_cuts)
+    return [x if cut else apply("cast", _total(block, x), dtype=o.dtype) for x, o, cut in outputs]
 
 
 def _total(block: Block, partial_sums: Tensor) -> Tensor:

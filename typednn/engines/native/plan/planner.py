@@ -11,9 +11,8 @@ from typednn.engines.native.plan.chunks import VIEWS, Batching
 from typednn.engines.native.plan.fuse import drop_unread, fuse
 from typednn.engines.native.plan.kernel import Buffer
 from typednn.engines.native.plan.lower import keeper, lower
-from typednn.engines.native.plan.memory import Arena, lay_out, overwritable
-from typednn.engines.native.plan.panels import pack_panels
-from typednn.engines.native.plan.schedule import Job, Stage, schedule
+from typednn.engines.native.plan.memory import Arena, lay_out, mark_contended, overwritable
+from typednn.engines.native.plan.schedule import Stage, schedule
 from typednn.engines.native.plan.tensor import stored
 from typednn.engines.native.plan.tiles import estimate
 from typednn.engines.native.target import Target
@@ -30,16 +29,12 @@ class Plan:
     buffers: list[Buffer]  # the arguments, then the results
     checks: list[Node]  # the graph's `require` nodes, in the order that they run
     cycles: float
-
-    def overwritable(self, pairs: list[tuple[int, int]]) -> list[bool]:
-        """For each (argument, result) by slot, whether they may share their memory."""
-        return overwritable(
-            self.stages, [(self.buffers[a], self.buffers[b]) for a, b in pairs], self.tasks
-        )
+    in_place: list[bool]  # for each array of the state, whether a step may overwrite it
 
 
-def make_plan(graph: Graph, batched: list[int], target: Target, threads: int) -> Plan:
-    """`batched` lists the inputs whose first axis may be a batch."""
+def make_plan(graph: Graph, batched: list[int], state: int, target: Target, threads: int) -> Plan:
+    """`batched` lists the inputs whose first axis may be a batch. The first `state` outputs
+    replace the first inputs from one step to the next."""
     checks: list[Node] = []
     graph = _number_checks(simplify(graph), checks)
     # n tasks take work / n, and some n * 8 meetings' worth of passing results to one another.
@@ -56,11 +51,11 @@ def make_plan(graph: Graph, batched: list[int], target: Target, threads: int) ->
 
     statements = drop_unread(fuse(block.statements, target.vector_bytes))
     cycles = sum(estimate(statement, target) for statement in statements)
-    stages = [
-        [Job(pack_panels(job.statement, target), job.task) for job in stage]
-        for stage in schedule(statements, tasks, target)
-    ]
-    return Plan(stages, tasks, lay_out(stages, tasks), buffers, checks, cycles)
+    stages = schedule(statements, tasks, target)
+    arena, pairs = lay_out(stages, tasks), list(zip(buffers[:state], buffers[count:]))
+    if tasks > 1:
+        mark_contended(stages, arena, pairs)
+    return Plan(stages, tasks, arena, buffers, checks, cycles, overwritable(stages, pairs, tasks))
 
 
 def _number_checks(graph: Graph, checks: list[Node]) -> Graph:
@@ -104,7 +99,7 @@ def _in_chunks(graph: Graph, candidates: list[Node], tasks: int, target: Target)
         tasks,
         4 * target.meeting_cycles,
     )
-    activations, shared = batching.traffic()
+    activations, shared, again = batching.traffic()
     work = _work(graph, target)
     if not activations or shared > 8 * activations:  # better that each task has some of the weights
         return graph
@@ -114,9 +109,9 @@ def _in_chunks(graph: Graph, candidates: list[Node], tasks: int, target: Target)
         busiest = min(chunks * rows, batch)
         in_use = activations * rows / batch + min(shared, target.cache_bytes / 2)
         missed = max(0.0, 1 - target.cache_bytes / in_use)
-        each_chunk = shared / 32 + target.meeting_cycles / 32 * len(batching.needs)
+        each_chunk = (shared + again) / 16 + target.meeting_cycles / 32 * len(batching.needs)
         ragged = 1.01 if batch % rows else 1  # a short last chunk is as much again to compile
-        return ((work + missed * activations / 6) * busiest / batch + chunks * each_chunk) * ragged
+        return ((work + missed * activations / 32) * busiest / batch + chunks * each_chunk) * ragged
 
     sizes = {math.ceil(batch / (tasks * round(1.1**power))) for power in range(200)}
     rows = min(sorted(sizes), key=cost)

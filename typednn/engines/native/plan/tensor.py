@@ -73,7 +73,7 @@ class Tensor(NamedTuple):
         """From `starts`, a new axis for each (old axis, step, count). They may overlap."""
 
         def change(access: Access) -> Access:
-            offset = access.offset + sum(map(math.prod, zip(starts, access.strides)))
+            offset = access.offset + access.distance(starts)
             strides = tuple(access.strides[axis] * step for axis, step, _ in axes)
             return access._replace(offset=offset, strides=strides)
 
@@ -140,6 +140,8 @@ def literal(value: Any, dtype: Any, shape: Shape = ()) -> Tensor:
 
 def apply(op: str, *args: Tensor, dtype: Any = None) -> Tensor:
     """An element-wise operation; the result has the last argument's dtype unless one is given."""
+    if op == "cast" and args[0].dtype == dtype:
+        return args[0]
     shape = np.broadcast_shapes(*(arg.shape for arg in args))
     exprs = tuple(arg.broadcast(shape).expr for arg in args)
     return Tensor(shape, Expr(op, exprs, np.dtype(dtype or args[-1].dtype)))

@@ -39,7 +39,8 @@ def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
     varies = tuple(tuple(map(access.varies_along, order)) for access in loads)
     is_product = len(loads) == 2 and len(kernel.body) == 3
     registers = target.vector_registers if is_product else 8 if cycles(kernel.body) < 8 else 4
-    cells = _best_tile((*shape[:-1], math.ceil(shape[-1] / lanes)), varies, registers)
+    depth = math.prod(kernel.shape[kernel.rank :])
+    cells = _best_tile((*shape[:-1], math.ceil(shape[-1] / lanes)), varies, registers, depth)
     # What the vectors are read from stays in cache while the rows that share it go by.
     rows = [axis for axis in order if not any(v[axis] for v in varies if v[-1])]
     wide = [
@@ -52,7 +53,9 @@ def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
 
 
 @functools.lru_cache(maxsize=1024)
-def _best_tile(extents: Shape, varies: tuple[tuple[bool, ...], ...], registers: int) -> Shape:
+def _best_tile(
+    extents: Shape, varies: tuple[tuple[bool, ...], ...], registers: int, depth: int
+) -> Shape:
     """The tile, in vectors, with the fewest loads for each sum that the registers can hold."""
 
     def operands(tile: Shape) -> list[int]:
@@ -67,7 +70,10 @@ def _best_tile(extents: Shape, varies: tuple[tuple[bool, ...], ...], registers: 
             total += math.prod(counts) * (
                 max(sums, 1.2 * loads, 1.5 * _LATENCY) + 0.1 * loads + 0.5
             )
-        return total * (1 + 0.004 * math.prod(map(len, splits)))  # each variant is more to compile
+        # Each variant is more to compile, and must save some time to be worth it.
+        return (
+            total * (1 + 0.004 * (variants := math.prod(map(len, splits)))) + 200 * variants / depth
+        )
 
     def fits(tile: Shape) -> bool:
         spare = min(operands(tile)) + 2 if registers > 8 else 0

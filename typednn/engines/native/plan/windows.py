@@ -147,14 +147,16 @@ def sum_pool2d(block: Block, shape: Shape, x: Tensor, window: Window) -> Tensor:
     return block.reshape(block.reduce("add", _windows(block, x, window), _TAPS), shape)
 
 
-def _tiles_exactly(window: Window, shape: Shape) -> bool:
-    """Whether each pixel is in just one window, so that no sum is needed on the way back."""
-    is_plain = window == Window(window.size, window.size)
-    return is_plain and all(n % size == 0 for n, size in zip(shape[1:3], window.size))
+def _is_tiling(window: Window) -> bool:
+    """Whether no pixel is in two windows, so that no sum is needed on the way back."""
+    return window == Window(window.size, window.size)
 
 
 def _untiled(block: Block, windows: Tensor, shape: Shape) -> Tensor:
-    return block.reshape(windows.transposed([0, 1, 3, 2, 4, 5]), shape)
+    batch, down, across, height, width, channels = windows.shape
+    covered = batch, down * height, across * width, channels
+    images = block.reshape(windows.transposed([0, 1, 3, 2, 4, 5]), covered)
+    return padded(block, images, [(0, n - m) for n, m in zip(shape, covered)], 0)
 
 
 def _for_each_tap(tensor: Tensor, window: Window) -> Tensor:
@@ -164,7 +166,7 @@ def _for_each_tap(tensor: Tensor, window: Window) -> Tensor:
 
 
 def sum_pool2d_grad(block: Block, shape: Shape, grad: Tensor, window: Window, **_: Any) -> Tensor:
-    if _tiles_exactly(window, shape):
+    if _is_tiling(window):
         return _untiled(block, _for_each_tap(block.cheap(grad), window), shape)
     return _spread_back(block, shape, window, [grad], lambda v, _: block.reduce("add", v[0], _TAPS))
 
@@ -186,7 +188,7 @@ def max_pool2d_grad(
         won = apply("cast", apply("equal", winner, taps, dtype=bool), dtype=grad.dtype)
         return apply("multiply", grad, won)
 
-    if _tiles_exactly(window, shape):
+    if _is_tiling(window):
         views = (_for_each_tap(x, window) for x in (block.cheap(grad), winner))
         return _untiled(block, share(next(views), next(views), taps), shape)
 
