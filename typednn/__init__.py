@@ -39,7 +39,9 @@ from typednn.optimizers.protocol import Optimizer, Step
 from typednn.optimizers.schedules import CosineDecay, ExponentialDecay, OneCycle, StepDecay, Warmup
 from typednn.optimizers.sgd import SGD
 from typednn.optimizers.wrappers import Accumulate, ClipByGlobalNorm
+from typednn.training.checkpoint import load, save
 from typednn.training.epoch import train_epoch
+from typednn.training.errors import DivergedError, Interrupted
 from typednn.training.evaluate import evaluate, predict
 from typednn.training.fit import fit
 from typednn.training.state import TrainState, apply_gradients
@@ -73,6 +75,7 @@ __all__ = [
     "CosineDecay",
     "CrossEntropy",
     "Dim",
+    "DivergedError",
     "Dropout",
     "Embedding",
     "ExponentialDecay",
@@ -83,6 +86,7 @@ __all__ = [
     "GroupNorm",
     "Huber",
     "Int",
+    "Interrupted",
     "LastStep",
     "Layer",
     "LayerNorm",
@@ -127,6 +131,7 @@ __all__ = [
     "forward",
     "jit",
     "leaves",
+    "load",
     "map_leaves",
     "mlp",
     "ops",
@@ -134,6 +139,7 @@ __all__ = [
     "predict",
     "record",
     "require",
+    "save",
     "sequential",
     "trace",
     "train_epoch",

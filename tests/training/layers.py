@@ -66,3 +66,9 @@ def state_with(layer, optimizer=None):
     """A small classifier with `layer` in the middle, where there are 8 features."""
     model = tn.sequential(tn.Linear.init(2, 8, rng=0), layer, tn.Linear.init(8, 3, rng=1))
     return tn.TrainState.init(model, tn.CrossEntropy(), optimizer or tn.SGD(0.1))
+
+
+def busy_state():
+    """With all that a resumed run could lose: moments, draws, running means and a schedule."""
+    middle = tn.sequential(tn.BatchNorm.init(8), tn.Tanh(), tn.Dropout(0.2))
+    return state_with(middle, tn.Adam(tn.Warmup(tn.CosineDecay(0.01, 20), 2)))

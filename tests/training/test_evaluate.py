@@ -52,10 +52,6 @@ def test_several_outputs_are_each_joined_up(engine):
     assert_trees_close(tn.predict(model, x, engine=engine), tn.forward(model, x)[0], 0)
 
 
-def test_predict_gives_no_rows_for_none():
-    assert tn.predict(STATE.model, np.zeros((0, 2))).shape == (0, 3)
-
-
 def test_under_jit_they_are_one_batch():
     x, y = reference_data()
     assert_trees_close(tn.jit(tn.predict)(STATE.model, x), tn.predict(STATE.model, x))

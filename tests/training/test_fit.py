@@ -15,7 +15,7 @@ from tests.reference import (
 )
 from tests.training.layers import Apply, Recorder, Scale, five_lines, state_with
 from typednn import Array, Float
-from typednn.training import epoch
+from typednn.training import tables
 
 X, Y = reference_data(70)
 
@@ -23,7 +23,7 @@ X, Y = reference_data(70)
 @on_each_engine
 @pytest.mark.parametrize("piece_bytes", [1, 1 << 20])
 def test_an_epoch_is_a_step_on_each_batch(engine, piece_bytes, monkeypatch):
-    monkeypatch.setattr(epoch, "_PIECE_BYTES", piece_bytes)
+    monkeypatch.setattr(tables, "PIECE_BYTES", piece_bytes)
     state = expected = reference_state(tn.Adam(0.01))
     total = 0
     for rows in (slice(32), slice(32, 64), slice(64, 70)):

@@ -16,6 +16,9 @@ from typednn.core.signature import signature
 T = TypeVar("T")
 Role: TypeAlias = Literal["weight", "no_decay", "state"]
 
+# The library's own records. Saved files know them by these names, whichever module they are in.
+BUILT_IN: dict[str, type] = {}
+
 _variants: Memo[Hashable, Hashable] = Memo(16384)
 
 
@@ -58,6 +61,8 @@ def record(cls: type[T]) -> type[T]:
     for name, method in methods.items():
         if name not in own:
             setattr(cls, name, method)
+    if cls.__module__.startswith("typednn."):
+        BUILT_IN[cls.__name__] = cls
     return cls
 
 

@@ -3,9 +3,11 @@
 It reads the call stack, so a layer pays nothing for it and need not cooperate.
 """
 
+import contextvars
 import inspect
 import os
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
@@ -33,13 +35,33 @@ def frames() -> Iterator[FrameType]:
 
 def calls_named(*names: str) -> list[Call]:
     """The running functions with one of `names` and their first two arguments, outermost first."""
-    calls = []
-    for frame in frames():
-        code = frame.f_code
-        if code.co_name in names and code.co_argcount:
-            parameters = code.co_varnames[: min(code.co_argcount, 2)]
-            calls.append(Call(code.co_name, tuple(map(frame.f_locals.get, parameters))))
-    return calls[::-1]
+    return [_call(frame) for frame in frames() if _is_named(frame, names)][::-1]
+
+
+def returns_of(action: Callable[[], object], *names: str) -> list[tuple[Call, Any]]:
+    """Run `action`, and list the calls with one of `names` and their results, as they return."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    returns = []
+
+    def note(frame: FrameType, event: str, result: Any) -> None:
+        if event == "return" and _is_named(frame, names):
+            returns.append((_call(frame), result))
+
+    # On a thread of its own, the hook displaces no profiler.
+    with ThreadPoolExecutor(1, initializer=sys.setprofile, initargs=(note,)) as thread:
+        thread.submit(contextvars.copy_context().run, action).result()
+    return returns
+
+
+def _is_named(frame: FrameType, names: tuple[str, ...]) -> bool:
+    return frame.f_code.co_name in names and frame.f_code.co_argcount > 0
+
+
+def _call(frame: FrameType) -> Call:
+    code = frame.f_code
+    parameters = code.co_varnames[: min(code.co_argcount, 2)]
+    return Call(code.co_name, tuple(map(frame.f_locals.get, parameters)))
 
 
 def describe_layer(layer: object) -> str:

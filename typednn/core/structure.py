@@ -132,3 +132,9 @@ def structure_of(tree: Any) -> Structure:
         if not structure.unhashable:
             _structures.remember(key, structure)
     return structure
+
+
+def distinct_copy(tree: Any) -> Any:
+    """`tree` with a record of its own at each place, so that a record tells its path."""
+    layout = structure_of(tree)
+    return layout.build(layout.flatten(tree))

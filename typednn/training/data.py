@@ -1,4 +1,4 @@
-"""A data set: arrays that share their first axis, read a piece at a time."""
+"""A data set: arrays that share their first axis, checked once and read a piece at a time."""
 
 import math
 from collections.abc import Iterable
@@ -9,8 +9,12 @@ import numpy as np
 from typednn.core.annotations import Array, DType
 from typednn.core.errors import ShapeError
 from typednn.core.nodes import children, is_array, is_record
-from typednn.core.structure import Leaf, structure_of
+from typednn.core.structure import structure_of
 from typednn.core.tree import leaves, map_leaves, with_children
+from typednn.training import tables
+from typednn.training.dtypes import wanted_dtypes
+from typednn.training.step import position_weight
+from typednn.training.tables import Rows, Table, array_table, is_table, spans, table_of
 
 
 class Batch(NamedTuple):
@@ -23,46 +27,85 @@ class Batch(NamedTuple):
 
 
 class Data:
-    """Floating-point inputs are read in the model's `precision`."""
+    """Rows come in the dtypes that `model` and `loss` want. Raises for what they cannot use."""
 
-    def __init__(
-        self, batch: Batch, precision: DType | None, *, may_be_empty: bool = False
-    ) -> None:
-        self.whole = Batch(*map(_as_arrays, batch))
-        for name, part in zip(Batch._fields, self.whole):
-            if not (part is None or is_array(part) or leaves(part)):
-                raise TypeError(
-                    f"{name} must be an array, or a tuple, dictionary or record of arrays, "
-                    f"but is of type {type(part).__name__} and holds none"
-                )
-        layout = self._layout = structure_of(self.whole)
-        self._arrays = layout.flatten(self.whole)
-        self._dtypes = [_dtype_to_read(leaf, precision) for leaf in layout.leaves]
-        lengths = {leaf.path: leaf.shape[0] if leaf.shape else None for leaf in layout.leaves}
+    def __init__(self, batch: Batch, model: object, loss: object = None) -> None:
+        held: dict[int, Table] = {}
+        self._outline = Batch(*[_outline(part, name, held) for name, part in zip(_PARTS, batch)])
+        layout = self.layout = structure_of(self._outline)
+        self._tables = [held.get(id(x)) or array_table(x) for x in layout.flatten(self._outline)]
+        self.rows = self._count_rows()
+        self.dtypes = wanted_dtypes(model, loss, layout.leaves, self.batch)
+        self.row_bytes = sum(
+            math.prod(table.shape[1:]) * max(table.dtype.itemsize, dtype.itemsize)
+            for table, dtype in zip(self._tables, self.dtypes)
+        )
+        for index, table in enumerate(self._tables):
+            if table.dtype.kind == "f":
+                self._check_values(index, model)
+        if held and self.rows * self.row_bytes <= tables.PIECE_BYTES:  # arrays are quicker to read
+            self._tables = list(map(array_table, self.read(slice(None))))
+
+    @property
+    def is_one_vector(self) -> bool:
+        """Whether x may be the features of one sample, and not a number from each of many."""
+        x = self._outline.x
+        return is_array(x) and x.ndim == 1 and self.dtypes[0].kind == "f"
+
+    def read(self, rows: Rows) -> list[Array]:
+        """These rows of each array, in the order of `tn.leaves`."""
+        return [table.take(rows, dtype) for table, dtype in zip(self._tables, self.dtypes)]
+
+    def batch(self, arrays: list[Array]) -> Batch:
+        """What `read` returned, in the form that the data was given in."""
+        if self.layout.classes:  # a record must check and freeze its fields
+            batch: Batch = with_arrays(self._outline, arrays)
+        else:
+            batch = self.layout.build(arrays)
+        return batch
+
+    def _count_rows(self) -> int:
+        lengths = {x.path: x.shape[0] if x.shape else None for x in self.layout.leaves}
         if len(set(lengths.values())) != 1 or None in lengths.values():
             found = ", ".join(f"{path} has {rows or 'no'} rows" for path, rows in lengths.items())
             raise ShapeError(
                 f"the data must have one row for each sample, but {found or 'is empty'}"
             )
-        self.rows = len(self._arrays[0])
-        if not (self.rows or may_be_empty):
-            raise ValueError("the data is empty")
-        self.row_bytes = sum(math.prod(x.shape[1:]) * x.itemsize for x in self._arrays)
+        if not self._tables[0].shape[0]:
+            raise ValueError("the data is empty: it has no rows")
+        return self._tables[0].shape[0]
 
-    def read(self, rows: slice | Array) -> list[Array]:
-        """These rows of each array, in the order of `tn.leaves`."""
-        return [
-            np.ascontiguousarray(_select(array, rows), dtype)
-            for array, dtype in zip(self._arrays, self._dtypes)
-        ]
+    def _check_values(self, index: int, model: object) -> None:
+        table, dtype = self._tables[index], self.dtypes[index]
+        path = self.layout.leaves[index].path
+        has_junk = False
+        for span in spans(self.rows, self.row_bytes):
+            values = table.take(span, table.dtype)
+            usable = _usable(values, dtype)
+            if usable.all():
+                continue
+            has_junk, usable = True, usable | self._padding(path, span, values, model)
+            if not usable.all():
+                place = np.unravel_index(usable.argmin(), usable.shape)
+                raise _unusable(path, values[place], table.place(span, place), dtype)
+        if has_junk:  # a weight of zero would not hide it, as NaN * 0 is NaN
+            self._tables[index] = _without_junk(table)
 
-    def batch(self, arrays: list[Array]) -> Batch:
-        """What `read` returned, in the form that the data was given in."""
-        if self._layout.classes:  # a record must check and freeze its fields
-            batch: Batch = with_arrays(self.whole, arrays)
-        else:
-            batch = self._layout.build(arrays)
-        return batch
+    def _padding(self, path: str, span: slice, values: Array, model: object) -> Any:
+        """Where these values count for nothing, and so may be anything."""
+        read = {
+            leaf.path: table.take(span, table.dtype)
+            for leaf, table in zip(self.layout.leaves, self._tables)
+            if leaf.path in ("mask", "sample_weight")
+        }
+        mask, weight = read.get("mask"), read.get("sample_weight")
+        counts = position_weight(model, mask, weight) if path[0] == "y" else mask
+        if path[0] not in "xy" or counts is None or counts.shape != values.shape[: counts.ndim]:
+            return False
+        return (counts == 0).reshape(counts.shape + (1,) * (values.ndim - counts.ndim))
+
+
+_PARTS = Batch._fields
 
 
 def with_arrays(tree: Any, arrays: Iterable[Array]) -> Any:
@@ -71,33 +114,54 @@ def with_arrays(tree: Any, arrays: Iterable[Array]) -> Any:
     return map_leaves(lambda _: next(remaining), tree)
 
 
-def _dtype_to_read(leaf: Leaf, precision: DType | None) -> DType:
-    if leaf.dtype.kind in "OSU":
-        raise TypeError(
-            f"{leaf.path} has dtype {leaf.dtype}, but must hold numbers; "
-            "np.unique(labels, return_inverse=True) numbers labels that are text"
-        )
-    if leaf.dtype.kind != "f":
-        return leaf.dtype.newbyteorder("=")
-    if precision is not None and leaf.path.startswith("x"):
-        return precision
-    return np.promote_types(leaf.dtype, np.float32)
-
-
-def _select(array: Array, rows: slice | Array) -> Array:
-    # `take` is the quicker, but would first copy all of an array that is not in C order.
-    if isinstance(rows, slice) or not array.flags.c_contiguous:
-        return array[rows]
-    return array.take(rows, axis=0)
-
-
-def _as_arrays(part: Any) -> Any:
-    """Tuples, dictionaries and records are several arrays; a list or a data frame is one."""
-    if part is None or is_array(part):
+def _outline(part: Any, name: str, held: dict[int, Table]) -> Any:
+    """`part` as a tree of arrays. For a list or a frame, one that takes no memory stands in."""
+    if part is None or (type(part) is np.ndarray and part.dtype.kind in "biuf"):
         return part
-    if isinstance(part, list | range) or hasattr(part, "__array__"):
-        return np.asarray(part)
+    if type(part) is tuple and part and all(type(item) in (bool, int, float) for item in part):
+        part = list(part)  # as from zip(*pairs)
+    if is_table(part):
+        table = table_of(part, name)
+        stand_in = np.broadcast_to(np.zeros((), table.dtype), table.shape)
+        held[id(stand_in)] = table
+        return stand_in
     parts = children(part)
-    if parts is None or is_record(part):
-        return part
-    return with_children(part, [_as_arrays(child) for _, child in parts])
+    if parts is not None and not is_record(part):
+        part = with_children(part, [_outline(child, name + step, held) for step, child in parts])
+    if name in _PARTS and not leaves(part):
+        raise TypeError(
+            f"{name} must be an array, or a tuple, dictionary or record of arrays, "
+            f"but is of type {type(part).__name__} and holds none"
+        )
+    return part
+
+
+def _usable(values: Array, dtype: DType) -> Array:
+    """Which of these floats keep their meaning in `dtype`."""
+    usable: Array
+    if dtype.kind != "f":
+        usable = (values == np.rint(values)) & (np.abs(values) < np.float32(2**63))
+    elif dtype.itemsize < values.itemsize:
+        usable = np.abs(values) <= np.finfo(dtype).max
+    else:
+        usable = np.isfinite(values)
+    return usable
+
+
+def _without_junk(table: Table) -> Table:
+    def take(rows: Rows, dtype: DType) -> Array:
+        values = table.take(rows, table.dtype)
+        clean: Array = np.where(_usable(values, dtype), values, 0).astype(dtype, copy=False)
+        return clean
+
+    return table._replace(take=take)
+
+
+def _unusable(name: str, value: Any, place: str, dtype: DType) -> ValueError:
+    if np.isnan(value):
+        return ValueError(f"{name} has NaN, a missing value, at {place}: fill it or drop it")
+    if np.isinf(value):
+        return ValueError(f"{name} has infinity ({value}) at {place}")
+    if dtype.kind == "f":
+        return ValueError(f"{name} has {value} at {place}, which would be infinity in {dtype}")
+    return ValueError(f"{name} has {value} at {place}, but the loss needs whole numbers as labels")

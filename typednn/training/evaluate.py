@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -11,17 +11,19 @@ from typednn.core.annotations import Array
 from typednn.core.dispatch import is_tracing
 from typednn.core.errors import TraceError
 from typednn.core.memo import Memo
-from typednn.core.nodes import is_array
 from typednn.core.signature import signature
 from typednn.core.structure import structure_of
 from typednn.engines.jit import jit
 from typednn.engines.protocol import Engine, require_engine
 from typednn.graph.capture import capture_pure
 from typednn.graph.cost import arithmetic
-from typednn.layers.context import Context
-from typednn.layers.protocol import HasForward, Layer, forward
+from typednn.graph.tape import refuse
+from typednn.layers.protocol import HasForward, Layer
 from typednn.losses.protocol import Loss
 from typednn.training.data import Batch, Data, with_arrays
+from typednn.training.dtypes import outputs_of
+from typednn.training.feeds import FROM_SOURCE, source_of
+from typednn.training.metrics import Gathered, Metric, Metrics, by_name
 from typednn.training.runner import warn_of_numpy
 from typednn.training.step import position_weight, score
 
@@ -44,17 +46,15 @@ def predict(
     Works in pieces, and by default compiles when there is enough data for that to pay.
     """
     if is_tracing():
-        result: Output = _outputs(model, Batch(x, mask=mask))
+        result: Output = outputs_of(model, Batch(x, mask=mask))
         return result
     require_engine(engine or "native")
-    data = Data(Batch(x, mask=mask), structure_of(model).precision, may_be_empty=True)
-    given = data.whole.x
-    may_be_one_sample = is_array(given) and given.ndim == 1 and given.dtype.kind == "f"
-    if may_be_one_sample or not data.rows:
-        result = _outputs(model, data.whole)
+    data = Data(Batch(x, mask=mask), model)
+    if data.is_one_vector:
+        result = outputs_of(model, data.batch(data.read(slice(None))))
         return result
     whole: list[Array] = []
-    for span, piece in _in_pieces(_outputs, model, data, engine):
+    for span, _, piece in _in_pieces(outputs_of, model, data, engine):
         if span.stop - span.start == data.rows:
             result = piece
             return result
@@ -74,31 +74,63 @@ def evaluate(
     model: Layer,
     loss: Loss,
     x: object,
-    y: object,
+    y: object = FROM_SOURCE,
     *,
     mask: object = None,
     sample_weight: object = None,
+    metrics: Metrics | None = None,
     engine: Engine | None = None,
 ) -> dict[str, float]:
-    """The mean "loss" in evaluation mode, and the "accuracy" if the loss has a notion of it."""
+    """The mean "loss" in evaluation mode, and the "accuracy" if the loss has a notion of it.
+
+    Each of `metrics` is called once, with all the outputs and all the targets. Without `y`, `x` is
+    a source of batches, as for `fit`.
+    """
     require_engine(engine or "native")
-    batch = Batch(x, y, mask, sample_weight)
+    batch, named = Batch(x, y, mask, sample_weight), by_name(metrics)
     if is_tracing():
+        if named:
+            refuse("evaluate with metrics", "call them on the outputs of predict")
         means: dict[str, Any] = {
-            name: mean for name, (mean, _) in _scores(model, loss, batch).items()
+            name: mean for name, (mean, _) in _scores(model, loss, False, batch)[0].items()
         }
         return means
-    return evaluate_data(model, loss, Data(batch, structure_of(model).precision), engine)
+    if y is FROM_SOURCE:
+        parts: Iterable[Data] = source_of(batch, model, loss, passes=1).parts(0)
+    else:
+        parts = [Data(batch, model, loss)]
+    return evaluate_parts(model, loss, parts, named, engine)
 
 
-def evaluate_data(model: Layer, loss: Loss, data: Data, engine: Engine | None) -> dict[str, float]:
+def score_names(loss: Loss, metrics: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(["loss", *["accuracy"] * hasattr(loss, "accuracy"), *metrics]))
+
+
+def try_out(model: Layer, loss: Loss, data: Data) -> None:
+    """Raise now, and not after an epoch, if the shapes of `data` do not fit."""
+    with np.errstate(all="ignore"):
+        _scores(model, loss, False, data.batch(data.read(slice(2))))
+
+
+def evaluate_parts(
+    model: Layer,
+    loss: Loss,
+    parts: Iterable[Data],
+    metrics: Mapping[str, Metric],
+    engine: Engine | None,
+) -> dict[str, float]:
     totals: dict[str, tuple[float, float]] = {}
-    for _, scores in _in_pieces(_scores, model, data, engine, loss):
+    gathered, settings = Gathered(), (loss, bool(metrics))
+    pieces = (x for data in parts for x in _in_pieces(_scores, model, data, engine, *settings))
+    for _, batch, (scores, outputs) in pieces:
+        if metrics:
+            gathered.add(outputs, batch.y, position_weight(model, batch.mask, batch.sample_weight))
         for name, (mean, weight) in scores.items():
             total, seen = totals.get(name, (0.0, 0.0))
             part = float(mean) * float(weight) if weight else 0.0
             totals[name] = total + part, seen + float(weight)
-    return {name: total / weight if weight else 0.0 for name, (total, weight) in totals.items()}
+    means = {name: total / weight if weight else 0.0 for name, (total, weight) in totals.items()}
+    return means | gathered.scores(metrics) if metrics else means
 
 
 def engine_for(model: Layer, data: Data, repeats: int) -> Engine:
@@ -106,19 +138,17 @@ def engine_for(model: Layer, data: Data, repeats: int) -> Engine:
     return "native" if data.rows * repeats >= _plan(model, data).rows_to_compile else "numpy"
 
 
-def _outputs(model: Any, batch: Batch) -> Any:
-    return forward(model, batch.x, None if batch.mask is None else Context(mask=batch.mask))[0]
-
-
-def _scores(model: Layer, loss: Loss, batch: Batch) -> dict[str, tuple[Array, Array]]:
-    """Each score's mean over the batch, and the weight that it is a mean over."""
-    outputs = _outputs(model, batch)
+def _scores(
+    model: Layer, loss: Loss, keep_outputs: bool, batch: Batch
+) -> tuple[dict[str, tuple[Array, Array]], Any]:
+    """Each score's mean over the batch and the weight that it is a mean over; and the outputs."""
+    outputs = outputs_of(model, batch)
     mean, cache = score(model, loss, outputs, batch.y, batch.mask, batch.sample_weight)
     scores = {"loss": (mean, cache.total_weight)}
     if hasattr(loss, "accuracy"):
         weight = position_weight(model, batch.mask, batch.sample_weight)
         scores["accuracy"] = loss.accuracy(outputs, batch.y, weight)
-    return scores
+    return scores, outputs if keep_outputs else None
 
 
 class _Plan(NamedTuple):
@@ -135,7 +165,7 @@ def _plan(model: Any, data: Data) -> _Plan:
     if key in _plans:
         return _plans[key]
     try:
-        nodes = capture_pure(_outputs, model, sample).graph.nodes
+        nodes = capture_pure(outputs_of, model, sample).graph.nodes
     except Exception:  # if the fault is in the model, running it will show that
         return _plans.remember(key, _Plan(256, math.inf))
     row_bytes = sum(node.size * node.dtype.itemsize for node in nodes) / _FEW_ROWS
@@ -154,7 +184,7 @@ def _compiled(function: Callable[..., Any], engine: Engine) -> Callable[..., Any
 
 def _in_pieces(
     function: Callable[..., Any], model: Any, data: Data, engine: Engine | None, *settings: object
-) -> Iterator[tuple[slice, Any]]:
+) -> Iterator[tuple[slice, Batch, Any]]:
     plan = _plan(model, data)
     chosen: Engine = engine or ("native" if data.rows >= plan.rows_to_compile else "numpy")
     for start in range(0, data.rows, plan.rows):
@@ -169,4 +199,4 @@ def _in_pieces(
                 raise
             chosen, result = "numpy", function(model, *settings, batch)
             warn_of_numpy(refusal)
-        yield span, result
+        yield span, batch, result

@@ -10,6 +10,7 @@ import numpy as np
 from typednn.core.annotations import Array
 from typednn.core.errors import TraceError
 from typednn.core.freeze import freeze_scalar
+from typednn.core.memo import Memo
 from typednn.core.nodes import is_array
 from typednn.core.record import replace
 from typednn.core.running import frames, is_our_code
@@ -31,6 +32,11 @@ class StepFunction(Protocol[Model]):
     ) -> tuple[TrainState[Model], Array] | tuple[TrainState[Model], Array, Array]: ...
 
 
+def is_lead_process(engine: Engine) -> bool:
+    """Whether this process writes checkpoints and draws the bar. No engine spans several."""
+    return True
+
+
 class Runner(Generic[Model]):
     """A step that cannot be compiled runs on NumPy, with one warning."""
 
@@ -41,28 +47,38 @@ class Runner(Generic[Model]):
         self.engine = engine
         self._step: Callable[..., Any] = weighted_step if step in (None, train_step) else step
         self._layout = structure_of(state)
-        self._state = state  # a loop, once there is one, runs ahead of it within an epoch
+        self._state = state  # a loop, once there is one, runs ahead of it
+        self.key, self.epoch = state.key, int(state.epoch)  # which settle the order of the data
         self._loop: Loop | None = None
-        self._new_epoch: Array | None = None  # that the loop has yet to be told of
-        self._traces: dict[object, Captured] = {}
+        self._loop_epoch = self.epoch  # the count that the loop has been told of
+        self._is_current = True  # whether `_state` has all of the loop's steps
+        self._step_steers = False  # whether the step itself changes the key or the epoch count
+        self._traces: Memo[object, Captured] = Memo(128)
 
-    def finish_epoch(self) -> TrainState[Model]:
-        if self._loop is None:
-            self._state = replace(self._state, epoch=self._state.epoch + 1)
-        else:
+    def state(self) -> TrainState[Model]:
+        """The present state, which takes a copy if the engine has stepped it."""
+        if self._loop is not None and not self._is_current:
             arrays = self._loop.arrays()
-            index = _epoch_index(self._layout)
-            arrays[index] = self._new_epoch = freeze_scalar(arrays[index][()] + 1)
-            self._state = self._layout.build(arrays)
+            if self._loop_epoch != self.epoch:
+                arrays[_index(self._layout, "epoch")] = self._epoch_array()
+            self._state, self._is_current = self._layout.build(arrays), True
         return self._state
+
+    def finish_epoch(self) -> None:
+        if self._loop is not None and not self._step_steers:
+            self.epoch, self._is_current = self.epoch + 1, False
+            return
+        state = self.state()
+        self._state = replace(state, epoch=state.epoch + 1)
+        self.key, self.epoch, self._loop_epoch = state.key, int(self._state.epoch), -1
 
     def run(self, data: Data, batches: list[Array]) -> tuple[Array, Array]:
         """Train on arrays of shape (steps, batch, ...). Returns each step's loss and weight."""
         if self.engine == "numpy":
             return self._run_on_numpy(data, batches)
-        if self._loop is not None and self._new_epoch is not None:
-            self._loop.assign(_epoch_index(self._layout), self._new_epoch)
-            self._new_epoch = None
+        if self._loop is not None and self._loop_epoch != self.epoch:
+            self._loop.assign(_index(self._layout, "epoch"), self._epoch_array())
+            self._loop_epoch = self.epoch
         try:
             captured = self._trace(data, batches)
         except Exception as error:
@@ -70,15 +86,17 @@ class Runner(Generic[Model]):
         else:
             if self._loop is None:
                 self._loop = backend(self.engine).start_loop(self._layout.flatten(self._state))
+            self._is_current = False
             losses, weights = self._loop.run(captured, batches)
             return losses, weights
-        if self._loop is not None:
-            self._state = self._layout.build(self._loop.arrays())
-        self._loop, self.engine = None, "numpy"
+        self._state, self._loop, self.engine = self.state(), None, "numpy"
         # If the fault is in the step and not in tracing it, this raises the error on real arrays.
         reports = self._run_on_numpy(data, batches)
         warn_of_numpy(refusal)
         return reports
+
+    def _epoch_array(self) -> Array:
+        return freeze_scalar(self._state.epoch.dtype.type(self.epoch))
 
     def _run_on_numpy(self, data: Data, batches: list[Array]) -> tuple[Array, Array]:
         reports = []
@@ -89,19 +107,21 @@ class Runner(Generic[Model]):
         return losses, weights
 
     def _trace(self, data: Data, batches: list[Array]) -> Captured:
-        key = tuple((array.shape[1:], array.dtype) for array in batches)
+        key = data.layout, *[(array.shape[1:], array.dtype) for array in batches]
         captured = self._traces.get(key)
         if captured is None or (captured.outside and not captured.outside.is_unchanged()):
             example = data.batch([array[0] for array in batches])
-            captured = self._traces[key] = traced(
-                _repeatable_step, self._step, self._state, example
-            )
+            captured = traced(_repeatable_step, self._step, self._state, example)
+            self._traces.remember(key, captured)
+            inputs, outputs = captured.graph.inputs, captured.graph.outputs
+            for index in (_index(self._layout, "key"), _index(self._layout, "epoch")):
+                self._step_steers |= outputs[index] is not inputs[index]
         return captured
 
 
 @functools.lru_cache(maxsize=64)
-def _epoch_index(layout: Structure) -> int:
-    return [leaf.path for leaf in layout.leaves].index("epoch")
+def _index(layout: Structure, path: str) -> int:
+    return [leaf.path for leaf in layout.leaves].index(path)
 
 
 def _take_step(
