@@ -9,6 +9,7 @@ from typednn.core.switch import checks
 from typednn.core.tree import leaves, map_leaves, with_leaves
 from typednn.engines.jit import jit
 from typednn.inspect.gradients import check_gradients
+from typednn.inspect.summary import summary
 from typednn.inspect.trace import trace
 from typednn.layers.activations import GELU, LeakyReLU, ReLU, Sigmoid, SiLU, Softplus, Tanh
 from typednn.layers.attention import MultiHeadAttention, transformer_block
@@ -141,6 +142,7 @@ __all__ = [
     "require",
     "save",
     "sequential",
+    "summary",
     "trace",
     "train_epoch",
     "train_step",

@@ -41,6 +41,8 @@ CASES = {
         n & 3, n | u, n ^ 5, ~n, u << 1, n >> 2, n // 4, n % 4, n / 2, -u, u + u, u * 3
         m & m[0], m | m[0], m ^ True, ~m, m + m, m * m, m * x, m + 1
         u == 300, u > -1, n < 2**40, u < n, n.astype(np.uint64) > -1
+        n.astype(np.uint64) == n, n < u.astype(np.uint64), n.astype(np.uint64) >= np.arange(-2, 2)
+        m**2, m**3, m.any() ** 2, np.power(m, 2), np.take(x, m), np.take(x, [True, False], 1)
     """,
     "promotion": """
         x + d, x * s, x * z, x * np.sqrt(4), x + n, x + u, x / m.sum(), u + 1.5, x * np.float32(2)

@@ -155,6 +155,11 @@ class Tracer(Symbolic, NDArrayOperatorsMixin):
     def __setitem__(self, key: Any, value: Any) -> None:
         self.rules["assign"](self, key, value)
 
+    def __pow__(self, other: Any) -> Any:
+        # NumPy's arrays do the same, and the square of a boolean is int8, not int64.
+        is_square = type(other) is int and other == 2 and not self.is_scalar
+        return np.square(self) if is_square else super().__pow__(other)
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: Any, *args: Any, **kwargs: Any) -> Any:
         return self.rules["ufunc"](ufunc, method, args, kwargs)
 

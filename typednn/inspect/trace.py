@@ -11,6 +11,7 @@ from typednn.core.tree import leaves
 from typednn.graph.capture import capture
 from typednn.graph.node import REDUCTIONS, Node
 from typednn.graph.tracer import Tracer
+from typednn.inspect.table import Table
 from typednn.training.state import Model, TrainState
 from typednn.training.step import train_step
 
@@ -49,17 +50,22 @@ class Trace:
     rows: tuple[Row, ...]
 
     def __str__(self) -> str:
-        table = [("phase", "layer", "operation", "reads")]
+        return self._table().text()
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
+    def _table(self) -> Table:
+        lines = []
         for before, row in zip([None, *self.rows], self.rows):
             is_new = before is None or before[:2] != row[:2]
             result = "" if row.operation.startswith("require") else f" = {_shape(row.shape)}"
-            table.append(
+            lines.append(
                 (row.phase * is_new, row.layer * is_new, row.operation + result, row.reads)
             )
-        widths = [max(len(line[column]) for line in table) for column in range(4)]
-        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in table)
-
-    __repr__ = __str__
+        return Table(("phase", "layer", "operation", "reads"), lines)
 
 
 class _Note(NamedTuple):

@@ -138,14 +138,13 @@ def _outline(part: Any, name: str, held: dict[int, Table]) -> Any:
 
 def _usable(values: Array, dtype: DType) -> Array:
     """Which of these floats keep their meaning in `dtype`."""
-    usable: Array
     if dtype.kind != "f":
         usable = (values == np.rint(values)) & (np.abs(values) < np.float32(2**63))
     elif dtype.itemsize < values.itemsize:
         usable = np.abs(values) <= np.finfo(dtype).max
     else:
         usable = np.isfinite(values)
-    return usable
+    return np.asarray(usable)
 
 
 def _without_junk(table: Table) -> Table:

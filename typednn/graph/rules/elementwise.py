@@ -134,6 +134,8 @@ def _elementwise(ufunc: np.ufunc, args: tuple[Any, ...], dtype: Any) -> Any:
         refuse(f"np.{name}", "typednn has no rule for this function")
     wanted = (None,) * ufunc.nin + (None if dtype is None else np.dtype(dtype),)
     *operands, result = ufunc.resolve_dtypes((*map(_weak_type, args), None), signature=wanted)
+    if name in COMPARISONS and {dtype.kind for dtype in operands} == {"i", "u"}:
+        return _compare_across_signs(ufunc, args, [dtype.kind for dtype in operands].index("i"))
     if name in COMPARISONS and operands[0].kind in "iu":
         operands = _comparable(args, operands)
     if name == "power" and (unrolled := _small_power(args, result)) is not None:
@@ -151,6 +153,13 @@ def _elementwise(ufunc: np.ufunc, args: tuple[Any, ...], dtype: Any) -> Any:
     return computed(emit(name, nodes, shape, result))
 
 
+def _compare_across_signs(ufunc: np.ufunc, args: tuple[Any, ...], signed: int) -> Any:
+    """No dtype holds both int64 and uint64, but a negative number is below any unsigned one."""
+    unsigned = [Tracer(lift(x)).astype(np.uint64) for x in args]
+    if_negative = ufunc(0, -1) if signed else ufunc(-1, 0)
+    return computed(lift(np.where(Tracer(lift(args[signed])) < 0, if_negative, ufunc(*unsigned))))
+
+
 def _comparable(args: tuple[Any, ...], operands: list[DType]) -> list[DType]:
     """NumPy compares integers exactly, even with one that their dtype cannot hold."""
     limits = np.iinfo(operands[0])
@@ -161,7 +170,7 @@ def _comparable(args: tuple[Any, ...], operands: list[DType]) -> list[DType]:
         return [np.dtype(np.int64)] * 2
     if any(type(x) is int and abs(x) < 2**53 for x in args):
         return [np.dtype(np.float64)] * 2
-    refuse("a comparison of signed with unsigned 64-bit integers", "cast one to the other's dtype")
+    refuse("a comparison with an integer far outside the array's dtype", "cast the array")
 
 
 def _small_power(args: tuple[Any, ...], dtype: DType) -> Any:

@@ -48,6 +48,10 @@ def _take(x: Node, indices: Any, axis: int) -> Node:
 @traces(np.take)
 def _take_rule(a: Any, indices: Any, axis: int | None = None) -> Any:
     a, axis = (np.ravel(a), 0) if axis is None else (a, normalize_axis_index(axis, np.ndim(a)))
+    if not isinstance(indices, Tracer):
+        indices = np.asarray(indices, None if np.size(indices) else _INDEX)
+    if indices.dtype.kind == "b":  # unlike indexing, this reads them as 0 and 1
+        indices = indices.astype(_INDEX)
     return computed(_take(lift(a), checked_indices(indices, np.shape(a)[axis], axis), axis))
 
 
