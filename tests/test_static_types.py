@@ -60,6 +60,9 @@ def use(x: tn.Array, y: tn.Array) -> None:
     assert_type(tn.fit(state, x, y, step=tn.train_step)[0].model, Model)
     assert_type(tn.fit(state, x, y)[1]["loss"], list[float])
     assert_type(tn.evaluate(model, state.loss, x, y), dict[str, float])
+
+    assert_type(tn.load("run", TrainState[Model]).model, Model)
+    assert_type(tn.load("layer", Linear), Linear)
 """
 
 
