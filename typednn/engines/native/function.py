@@ -29,6 +29,7 @@ Result = IntEnum("Result", "RANK SHAPE DTYPE BYTES IS_FROZEN", start=0)
 
 _NEW_FROM_DESCR, _SET_BASE_OBJECT = 94, 282  # places in NumPy's table, which its ABI fixes
 _DATA = object.__basicsize__  # where an array keeps its pointer
+_HUGE_PAGE = 2 << 20
 _SECONDS_WITH_GIL = 20e-6
 
 
@@ -40,6 +41,22 @@ def _numpy(place: int) -> str:
         _multiarray_umath._ARRAY_API, None
     )
     return f"inttoptr (i64 {table[place]} to ptr)"
+
+
+def _ask_for_huge_pages(f: Function, start: str, size: str) -> None:
+    """As NumPy does for its own large arrays."""
+    if (advice := f.module.target.huge_page_advice) is not None:
+        with f.when(f.integer("icmp uge", size, 2 * _HUGE_PAGE), rarely=True):
+            gap = _gap_to_multiple(f, start, _HUGE_PAGE)
+            length = f.integer("and", f.integer("sub", size, gap), -_HUGE_PAGE)
+            f.call(
+                "i32", "madvise", f"ptr {f.offset(start, gap)}", f"i64 {length}", f"i32 {advice}"
+            )
+
+
+def _gap_to_multiple(f: Function, pointer: str, alignment: int) -> str:
+    address = f.value(f"ptrtoint ptr {pointer} to i64")
+    return f.integer("and", f.integer("sub", 0, address), alignment - 1)
 
 
 def caller_module(module: Module) -> Module:
@@ -85,10 +102,9 @@ def caller_module(module: Module) -> Module:
             )
             give_up_without(block, results)
             start = call("ptr", python_function("PyBytes_AsString"), f"ptr {block}")
-            gap = f.integer(
-                "and", f.integer("sub", 0, f.value(f"ptrtoint ptr {start} to i64")), ALIGNMENT - 1
-            )
+            gap = _gap_to_multiple(f, start, ALIGNMENT)
             f.set_word(owner, 0, block, "ptr")
+            _ask_for_huge_pages(f, start, size)
             f.set_word(memory, 0, f.offset(start, gap), "ptr")
         dtype = f.word(row, Result.DTYPE, "ptr")
         call("void", python_function("Py_IncRef"), f"ptr {dtype}")

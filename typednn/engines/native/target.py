@@ -48,6 +48,11 @@ class Target:
         return ("llvm.donothing",)
 
     @property
+    def huge_page_advice(self) -> int | None:
+        """What to tell `madvise` of a large new block, so that touching it faults seldom."""
+        return 14 if "linux" in self.triple else None
+
+    @property
     def yield_function(self) -> str:
         return "SwitchToThread" if "windows" in self.triple else "sched_yield"
 

@@ -24,7 +24,8 @@ from typednn.engines.native.plan.kernel import (
     rewrite,
     terms,
 )
-from typednn.engines.native.plan.tensor import Tensor, literal, stored
+from typednn.engines.native.plan.tensor import Tensor, apply, literal, stored
+from typednn.engines.native.target import Target
 
 # Cycles for each element.
 _TRANSPOSE, _GATHER, _FOLD = 0.4, 1.2, 3.0
@@ -33,8 +34,8 @@ _TRANSPOSE, _GATHER, _FOLD = 0.4, 1.2, 3.0
 class Block:
     """The statements at one depth of loops, which each task runs `trips` times."""
 
-    def __init__(self, vector_bytes: int, outer: "Block | None" = None, trips: int = 1) -> None:
-        self.vector_bytes = vector_bytes
+    def __init__(self, target: Target, outer: "Block | None" = None, trips: int = 1) -> None:
+        self.target = target
         self.statements: list[Statement] = []
         self.enclosing: list[Block] = [*outer.enclosing, self] if outer else [self]
         self.depth = len(self.enclosing) - 1
@@ -43,7 +44,7 @@ class Block:
         self.memo: dict[Hashable, Any] = {}
 
     def inner(self, trips: int) -> "Block":
-        return Block(self.vector_bytes, self, trips)
+        return Block(self.target, self, trips)
 
     def allocate(self, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Tensor:
         """New memory; `order` lists the axes from outermost to innermost."""
@@ -62,10 +63,17 @@ class Block:
     def reshape(self, tensor: Tensor, shape: Shape) -> Tensor:
         if (view := tensor.reshaped(shape)) is not None:
             return view
-        home = self._home(loads_in(terms([tensor.expr])))
+        return stored(self._copy(tensor).access.buffer, shape)
+
+    def contiguous(self, tensor: Tensor) -> Tensor:
+        """`tensor` in memory, with its last axis innermost."""
+        return tensor if tensor.is_stored and tensor.access.strides[-1] == 1 else self._copy(tensor)
+
+    def _copy(self, tensor: Tensor) -> Tensor:
+        home = self.home(loads_in(terms([tensor.expr])))
         copy = home.allocate(tensor.shape, tensor.dtype)
         home.write(tensor, copy)
-        return stored(copy.access.buffer, shape)
+        return copy
 
     def fill(self, target: Tensor, value: Any) -> None:
         self.write(literal(value, target.dtype, target.shape), target)
@@ -79,21 +87,35 @@ class Block:
                 if 0 in shape
                 else literal(0, tensor.dtype, shape)
             )
-        home = self._home(loads_in(terms([tensor.expr])))
+        home = self.home(loads_in(terms([tensor.expr])))
         kept = [axis for axis, n in enumerate(shape) if n > 1]
         reduced = [axis for axis in axes if tensor.shape[axis] > 1]
         vector = home._vector_axis(tensor, kept, reduced)
         across = vector in reduced
         if vector is not None:
             (reduced if across else kept).sort(key=lambda axis: axis == vector)
-        if across and kept and shape[kept[-1]] < self._lanes(tensor) / 2:
+        if across and kept and shape[kept[-1]] < self.lanes(tensor) / 2:
             kept.sort(key=shape.__getitem__)
         expr = tensor.expr if vector is None else home._packed(tensor, kept + reduced, vector)
         if reduced:
             expr = Expr("reduce", (expr,), expr.dtype, op)
         result = home.allocate(shape, tensor.dtype, kept)
-        home._add(tensor.shape, Store(result.access, expr), kept, reduced, across=across)
+        home._add(tensor.shape, [Store(result.access, expr)], kept, reduced, across=across)
         return result
+
+    def contract(self, a: Tensor, b: Tensor, labels: tuple[str, str, str]) -> Tensor:
+        """`einsum` of two operands."""
+        left, right, output = labels
+        operands = [(self.compute(a), left), (self.compute(b), right)]
+        sizes = {c: n for x, letters in operands for c, n in zip(letters, x.shape)}
+        domain = output + "".join(c for c in sizes if c not in output)
+        shape = tuple(sizes[c] for c in domain)
+        factors = [
+            x.placed([letters.index(c) if c in letters else None for c in domain], shape)
+            for x, letters in operands
+        ]
+        total = self.reduce("add", apply("multiply", *factors), range(len(output), len(domain)))
+        return total.transposed(range(len(output)))
 
     def write(self, tensor: Tensor, target: Tensor) -> None:
         if not tensor.size:
@@ -104,45 +126,55 @@ class Block:
             along = [axis for axis in order if tensor.access.strides[axis] == 1]
             if along and target.access.strides[order[-1]] == 1:
                 order.insert(-1, order.pop(order.index(along[0])))
-                self._add(tensor.shape, Store(target.access, tensor.expr), order, transposes=True)
+                self._add(tensor.shape, [Store(target.access, tensor.expr)], order, transposes=True)
                 return
         expr = (
             self._packed(tensor, order, order[-1])
             if order and not tensor.is_stored
             else tensor.expr
         )
-        self._add(tensor.shape, Store(target.access, expr), order)
+        self._add(tensor.shape, [Store(target.access, expr)], order)
+
+    def write_all(self, pairs: list[tuple[Tensor, Tensor]]) -> None:
+        """Several (tensor, target) of one shape in one kernel, with vectors along the last axis."""
+        shape = pairs[0][0].shape
+        self._add(shape, [Store(to.access, x.expr) for x, to in pairs], list(range(len(shape))))
 
     def keep(self, tensor: Tensor, target: Tensor) -> Tensor:
         """Write `tensor` to `target`, and return the best place to read it from."""
         tensor = self.cheap(tensor)
         self.write(tensor, target)
-        if not tensor.is_stored or tensor.size <= self._lanes(tensor):
+        if not tensor.is_stored or tensor.size <= self.lanes(tensor):
             return tensor
         pairs = zip(tensor.shape, tensor.access.strides, target.access.strides)
         return target if all(n == 1 or (a == 1) == (b == 1) for n, a, b in pairs) else tensor
 
     def _add(
-        self, shape: Shape, store: Store, kept: list[int], reduced: Sequence[int] = (), **kind: bool
+        self,
+        shape: Shape,
+        stores: list[Store],
+        kept: list[int],
+        reduced: Sequence[int] = (),
+        **kind: bool,
     ) -> None:
         order = [*kept, *reduced]
-        kernel = Kernel(tuple(shape[axis] for axis in order), len(kept), (store,), **kind)
+        kernel = Kernel(tuple(shape[axis] for axis in order), len(kept), tuple(stores), **kind)
         kernel = kernel.mapped(lambda a: a.with_strides(a.strides[axis] for axis in order))
         self.statements.append(kernel.merged())
 
-    def _home(self, accesses: list[Access]) -> "Block":
+    def home(self, accesses: list[Access]) -> "Block":
         """The outermost block that can read these: what no loop changes is worked out once."""
         parts = [part for access in accesses for part in access.parts()]
         depths = [a.buffer.depth for a in parts] + [v.depth for a in parts for v, _ in a.moves]
         return self.enclosing[max(depths, default=0)]
 
-    def _lanes(self, tensor: Tensor) -> int:
-        return lanes_for(terms([tensor.expr]), self.vector_bytes)
+    def lanes(self, tensor: Tensor) -> int:
+        return lanes_for(terms([tensor.expr]), self.target.vector_bytes)
 
     def _vector_axis(self, tensor: Tensor, kept: list[int], reduced: list[int]) -> int | None:
         if len(kept + reduced) < 2:
             return next(iter(kept + reduced), None)
-        shape, lanes = tensor.shape, self._lanes(tensor)
+        shape, lanes = tensor.shape, self.lanes(tensor)
         exprs = terms([tensor.expr])
         loads, results = loads_in(exprs), math.prod(shape[axis] for axis in kept)
         is_product = bool(reduced) and tensor.expr.op == "multiply"
@@ -166,9 +198,7 @@ class Block:
             for access in strided:
                 if self._can_pack(access, shape):
                     each = _TRANSPOSE if 1 in access.strides else _GATHER
-                    total += (
-                        access.footprint(shape) * each * self._home([access]).trips / self.trips
-                    )
+                    total += access.footprint(shape) * each * self.home([access]).trips / self.trips
                 else:
                     total += tensor.size * _GATHER
             return total
@@ -191,7 +221,7 @@ class Block:
                 return expr
             axes = sorted((a for a in order if access.strides[a]), key=lambda axis: axis == vector)
             source = Tensor(shape, expr).transposed(axes)
-            home = self._home([access])
+            home = self.home([access])
             key = source.access, source.shape
             if key not in home.memo:
                 home.memo[key] = home.allocate(source.shape, source.dtype)

@@ -307,7 +307,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "broadcast": lambda block, node, x: block.cheap(x).broadcast(node.shape),
     "slice": lambda block, node, x: x.sliced(node.attrs["starts"], node.shape, node.attrs["steps"]),
     "pad": lambda block, node, x: padded(block, x, node.attrs["widths"], node.attrs["value"]),
-    "einsum": lambda block, node, a, b: windows.contract(block, a, b, node.attrs["labels"]),
+    "einsum": lambda block, node, a, b: block.contract(a, b, node.attrs["labels"]),
     "item": lambda block, node, results: results[node.attrs["index"]],
     "concatenate": _concatenate,
     "take": _take,

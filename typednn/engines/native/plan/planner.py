@@ -46,7 +46,7 @@ def make_plan(graph: Graph, batched: list[int], state: int, target: Target, thre
     ends = graph.inputs + graph.outputs
     buffers = [Buffer(node.size, node.dtype, slot=slot) for slot, node in enumerate(ends)]
     tensors = [stored(buffer, node.shape) for buffer, node in zip(buffers, ends)]
-    block, count = Block(target.vector_bytes), len(graph.inputs)
+    block, count = Block(target), len(graph.inputs)
     lower(block, graph, tensors[:count], [keeper(block, result) for result in tensors[count:]])
 
     statements = drop_unread(fuse(block.statements, target.vector_bytes))

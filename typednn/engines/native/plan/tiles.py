@@ -30,7 +30,7 @@ def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
         return Tiling(lanes, (*ones, lanes if cycles(kernel.body) <= 6 else min(lanes, 4)), order)
     if not kernel.reduction:
         # Several vectors at once hide the latency of a long chain such as exp.
-        vectors = 4 if cycles(kernel.epilogue) < 40 else 2
+        vectors = 1 if len(kernel.stores) > 12 else 4 if cycles(kernel.epilogue) < 40 else 2
         along = min(vectors, math.ceil(shape[-1] / lanes))
         down = 1 if kernel.in_order else vectors // along
         return Tiling(lanes, (*ones[1:], down, along * lanes)[-kernel.rank :], order)

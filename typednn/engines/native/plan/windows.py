@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from typednn.core.annotations import Shape
+from typednn.engines.native.plan import winograd
 from typednn.engines.native.plan.block import Block, padded
 from typednn.engines.native.plan.tensor import Tensor, apply, counter, literal
 from typednn.ops.window import Window
@@ -31,33 +32,23 @@ def _grouped(tensor: Tensor, groups: int) -> Tensor:
     return tensor.strided([0] * (last + 1), [*axes, (last, each, groups), (last, 1, each)])
 
 
-def contract(block: Block, a: Tensor, b: Tensor, labels: tuple[str, str, str]) -> Tensor:
-    """`einsum` of two operands."""
-    left, right, output = labels
-    operands = [(block.compute(a), left), (block.compute(b), right)]
-    sizes = {c: n for x, letters in operands for c, n in zip(letters, x.shape)}
-    domain = output + "".join(c for c in sizes if c not in output)
-    shape = tuple(sizes[c] for c in domain)
-    factors = [
-        x.placed([letters.index(c) if c in letters else None for c in domain], shape)
-        for x, letters in operands
-    ]
-    total = block.reduce("add", apply("multiply", *factors), range(len(output), len(domain)))
-    return total.transposed(range(len(output)))
-
-
 def conv2d(
     block: Block, shape: Shape, x: Tensor, weight: Tensor, window: Window, groups: int
 ) -> Tensor:
+    if groups == 1 and winograd.pays(block, window, x, shape):
+        return winograd.convolve(block, x, weight, window)
     operands = _grouped(_windows(block, x, window), groups), _grouped(weight, groups)
-    return block.reshape(contract(block, *operands, ("bhwijgc", "ijcgo", "bhwgo")), shape)
+    return block.reshape(block.contract(*operands, ("bhwijgc", "ijcgo", "bhwgo")), shape)
 
 
 def conv2d_weight_grad(
     block: Block, shape: Shape, x: Tensor, grad: Tensor, window: Window, groups: int
 ) -> Tensor:
+    fits = (x.size + grad.size) * x.dtype.itemsize < block.target.cache_bytes
+    if groups == 1 and fits and winograd.pays(block, window, x, grad.shape):
+        return winograd.weight_grad(block, x, grad, window)
     operands = _grouped(_windows(block, x, window), groups), _grouped(grad, groups)
-    return block.reshape(contract(block, *operands, ("bhwijgc", "bhwgo", "ijcgo")), shape)
+    return block.reshape(block.contract(*operands, ("bhwijgc", "bhwgo", "ijcgo")), shape)
 
 
 class _Phase(NamedTuple):
@@ -132,9 +123,19 @@ def _at_taps(tensor: Tensor, taps: tuple[range, range]) -> Tensor:
 def conv2d_input_grad(
     block: Block, shape: Shape, grad: Tensor, weight: Tensor, window: Window, groups: int, **_: Any
 ) -> Tensor:
+    if groups == 1 and window.stride == (1, 1):  # a convolution with the weight turned round
+        (top, bottom), (left, right) = (
+            (n - 1 - a, n - 1 - b) for n, (a, b) in zip(window.span, window.padding)
+        )
+        back = Window(window.size, padding=((top, bottom), (left, right)), dilation=window.dilation)
+        flipped = block.cheap(weight).sliced(
+            [n - 1 for n in window.size], weight.shape, [-1, -1, 1, 1]
+        )
+        return conv2d(block, shape, grad, flipped.transposed([0, 1, 3, 2]), back, 1)
+
     def combine(views: list[Tensor], taps: tuple[range, range]) -> Tensor:
         operands = _grouped(views[0], groups), _grouped(_at_taps(weight, taps), groups)
-        return contract(block, *operands, ("bhwijgo", "ijcgo", "bhwgc"))
+        return block.contract(*operands, ("bhwijgo", "ijcgo", "bhwgc"))
 
     return _spread_back(block, shape, window, [grad], combine)
 

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+import typednn as tn
+from typednn.engines.native.plan import winograd
+from typednn.ops.convolution import conv2d, conv2d_input_grad, conv2d_weight_grad
+from typednn.ops.window import Window
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs", "padding"),
+    [
+        ((1, 30, 28, 5), 17, ((1, 1), (1, 1))),
+        ((3, 15, 17, 16), 3, ((0, 0), (2, 0))),
+        ((4, 10, 11, 1), 9, ((3, 1), (0, 4))),
+        ((2, 3, 3, 2), 1, ((0, 0), (0, 0))),
+    ],
+)
+def test_whole_numbers_give_exactly_the_direct_result(
+    machine, monkeypatch, shape, outputs, padding
+):
+    monkeypatch.setattr(winograd, "pays", lambda *_: True)
+    options = {"window": Window((3, 3), padding=padding), "groups": 1}
+
+    def all_three(x, weight):
+        y = conv2d(x, weight, **options)
+        grad = y % 5
+        grad_x = conv2d_input_grad(grad, weight, input_size=shape[1:3], **options)
+        return y, grad_x, conv2d_weight_grad(x, grad, **options)
+
+    rng = np.random.default_rng(0)
+    x, weight = (
+        rng.integers(-3, 4, s).astype(np.float32) for s in (shape, (3, 3, shape[3], outputs))
+    )
+    for found, expected in zip(tn.jit(all_three)(x, weight), all_three(x, weight)):
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def test_a_nan_reaches_only_the_windows_that_hold_it():
+    layer = tn.Conv2d.init(32, 32, 3, padding=1, rng=0)
+    x = np.random.default_rng(0).standard_normal((2, 14, 14, 32), np.float32)
+    x[0, 4, 7, 3] = np.nan
+    np.testing.assert_allclose(tn.jit(tn.predict)(layer, x), tn.predict(layer, x), atol=1e-5)
