@@ -31,7 +31,7 @@ def ragged(case):
 
 
 def with_garbage(x, mask):
-    garbage = 1000 * normal(*x.shape, seed=2) if x.dtype.kind == "f" else np.int8(-1)
+    garbage = np.nan if x.dtype.kind == "f" else np.int8(-1)
     return np.where(mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim)), x, garbage)
 
 

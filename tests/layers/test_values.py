@@ -124,7 +124,7 @@ def test_an_id_out_of_range_is_refused(engine, wrong):
 @pytest.mark.parametrize("kind", [tn.LSTM, tn.GRU])
 def test_padding_leaves_the_last_state_in_both_directions(engine, kind):
     both = tn.Bidirectional(kind.init(1, 3, rng=0), kind.init(1, 3, rng=1))
-    model = tn.sequential(both, tn.LastStep(bidirectional=True))
+    model = tn.sequential(both, tn.LastStep())
     y, grad_x, grads = run(engine, model, floats([[[1], [2]]]))
     padded = run(engine, model, floats([[[1], [2], [0], [0]]]), mask=lengths_mask([2], 4))
     assert_close(padded, (y, np.pad(grad_x, ((0, 0), (0, 2), (0, 0))), grads), 1e-6)
@@ -196,3 +196,26 @@ def test_a_large_batch_is_convolved_like_its_parts(channels):
     y, grad_x, grads = zip(*parts)
     total = tn.map_leaves(lambda *terms: sum(terms), *grads)
     assert_close(run("numpy", layer, x), (np.concatenate(y), np.concatenate(grad_x), total), 1e-9)
+
+
+@on_every_engine
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda both: tn.sequential(both, tn.LastStep()),
+        lambda both: tn.sequential(tn.Frozen(both), tn.Dropout(0.5), tn.LastStep()),
+        lambda both: tn.sequential(tn.sequential(both), tn.sequential(tn.LastStep())),
+        lambda both: tn.sequential(both, tn.concat(tn.LastStep(), tn.GlobalAvgPool())),
+    ],
+)
+def test_the_last_step_of_each_direction_has_read_everything(engine, build):
+    both = tn.Bidirectional(tn.GRU.init(2, 3, rng=0), tn.GRU.init(2, 3, rng=1))
+    x = normal(4, 5, 2)
+    ends = tn.predict(both.forwards, x)[:, -1], tn.predict(both.backwards, x[:, ::-1])[:, -1]
+    assert_close(tn.predict(build(both), x, engine=engine)[:, :6], np.hstack(ends))
+
+
+def test_a_last_step_that_is_moved_forgets_the_halves():
+    both = tn.Bidirectional(tn.GRU.init(2, 1, rng=0), tn.GRU.init(2, 1, rng=1))
+    last, x = tn.sequential(both, tn.LastStep()).layers[1], normal(4, 5, 2)
+    assert_close(tn.predict(tn.sequential(tn.ReLU(), last), abs(x)), abs(x)[:, -1], 0)

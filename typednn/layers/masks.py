@@ -22,6 +22,12 @@ def real_positions(layer: object, ctx: Context, positions: Shape) -> Array | Non
     return np.broadcast_to(column, (*positions, 1))
 
 
+def real_elements(layer: object, ctx: Context, x: Array) -> Array | None:
+    """The context's mask with the shape of `x`, whose last axis it may cover too."""
+    real = real_positions(layer, ctx, x.shape)
+    return None if real is None else real[..., 0]
+
+
 def only(real: Array | None, x: Array, fill: float = 0) -> Array:
     """`x` with its padding, which may hold anything, replaced by `fill`."""
     return x if real is None else np.where(real, x, fill)

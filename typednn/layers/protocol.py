@@ -11,6 +11,7 @@ from typednn.core.nodes import is_array, is_layer, walk
 from typednn.core.structure import structure_of
 from typednn.core.tree import map_leaves
 from typednn.layers.context import Context
+from typednn.layers.masks import only, real_elements
 
 Cache = TypeVar("Cache")
 Output = TypeVar("Output")
@@ -48,8 +49,16 @@ def forward(
 ) -> tuple[Output, Cache]:
     """Run `layer` on `x`; without a context, in evaluation mode.
 
-    Floating-point inputs take the dtype of the layer's parameters.
+    Floating-point inputs take the dtype of the layer's parameters, and their padding becomes zero:
+    a NaN there would reach the weights' gradients, even when multiplied by zero.
     """
+    if (
+        ctx is not None
+        and ctx.mask is not None
+        and isinstance(x, np.ndarray)
+        and x.dtype.kind == "f"
+    ):
+        x = only(real_elements(layer, ctx, x), x)
     return layer.forward(_in_precision_of(layer, x), ctx or _evaluation())
 
 

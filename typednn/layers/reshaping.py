@@ -12,7 +12,7 @@ from typednn.core.record import record
 from typednn.core.running import describe_layer
 from typednn.core.settings import require_count
 from typednn.layers.context import Context
-from typednn.layers.masks import only, real_positions, real_rows
+from typednn.layers.masks import only, real_elements, real_rows
 from typednn.layers.shapes import require_gradient
 
 
@@ -40,8 +40,7 @@ class Flatten(_Reshaping):
     def forward(
         self, x: Shaped[Array, "batch *sample"], ctx: Context
     ) -> tuple[Shaped[Array, "batch features"], ReshapeCache]:
-        real = real_positions(self, ctx, x.shape)
-        real = None if real is None else real[..., 0]
+        real = real_elements(self, ctx, x)
         y = only(real, x).reshape(len(x), math.prod(x.shape[1:]))
         return y, ReshapeCache(x.shape, y.shape, real)
 

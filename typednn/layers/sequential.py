@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, TypeVarTuple, overload
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, TypeVarTuple, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,12 +11,13 @@ from typednn.core.annotations import Array
 from typednn.core.checked import require_cache
 from typednn.core.errors import ShapeError
 from typednn.core.flow import Flow, flow_through
-from typednn.core.record import assemble, record
+from typednn.core.record import assemble, record, replace
 from typednn.core.running import layer_path
 from typednn.layers.activations import ReLU
 from typednn.layers.context import Context
 from typednn.layers.linear import Linear
 from typednn.layers.protocol import Layer, output_mask, refuse_shared_parameters, require_layer
+from typednn.layers.wiring import wired
 from typednn.ops.random import Seed
 
 Layers = TypeVarTuple("Layers")
@@ -43,6 +44,7 @@ class Sequential(Generic[*Layers]):
         for index, layer in enumerate(self._layers):
             require_layer(f"layers[{index}]", layer)
         refuse_shared_parameters(self)
+        object.__setattr__(self, "layers", self._wired_layers(False)[0])
 
     def forward(self, x: Any, ctx: Context) -> tuple[Array, SequentialCache[*Layers]]:
         caches = []
@@ -72,6 +74,10 @@ class Sequential(Generic[*Layers]):
             mask = output_mask(layer, mask)
         return mask
 
+    def wired(self, two_way: bool) -> tuple[Self, bool]:
+        layers, two_way = self._wired_layers(two_way)
+        return replace(self, layers=layers), two_way
+
     def flow(self, flow: Flow, path: str) -> Flow:
         for index, layer in enumerate(self._layers):
             flow = flow_through(layer, flow, f"{path}.layers[{index}]")
@@ -84,6 +90,13 @@ class Sequential(Generic[*Layers]):
     def _layers(self) -> tuple[Layer, ...]:
         layers: Any = self.layers
         return layers  # type: ignore[no-any-return]
+
+    def _wired_layers(self, two_way: bool) -> tuple[tuple[Layer, ...], bool]:
+        layers = []
+        for layer in self._layers:
+            layer, two_way = wired(layer, two_way)
+            layers.append(layer)
+        return tuple(layers), two_way
 
     def _with_origin(self, error: ShapeError, index: int) -> ShapeError:
         """Add to `error` which layer made the input that `layers[index]` refused."""
