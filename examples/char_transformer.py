@@ -12,12 +12,14 @@ from pathlib import Path
 import numpy as np
 
 import typednn as tn
+from typednn import Array
 
 BATCH_SIZE = 16
 HEADS = 4
+Network = tn.Sequential[*tuple[tn.Layer, ...]]
 
 
-def network(vocab, context, dim, blocks, rng):
+def network(vocab: int, context: int, dim: int, blocks: int, rng: np.random.Generator) -> Network:
     return tn.sequential(
         tn.Embedding.init(vocab, dim, rng=rng),
         tn.PositionEmbedding.init(context, dim, rng=rng),
@@ -27,7 +29,7 @@ def network(vocab, context, dim, blocks, rng):
     )
 
 
-def windows(ids, context, offset=0):
+def windows(ids: Array, context: int, offset: int = 0) -> tuple[Array, Array]:
     """Rows of `context` characters from `offset` on, and the character that follows each one."""
     rows = len(ids) // context - 1  # as many for any offset below `context`
     span = ids[offset : offset + rows * context + 1]
@@ -35,12 +37,19 @@ def windows(ids, context, offset=0):
 
 
 @tn.jit
-def logits_at(model, window, position):
+def logits_at(model: Network, window: Array, position: Array) -> Array:
     """`position` is an array, so one compiled function serves every length of text."""
     return tn.predict(model, window)[0, position]
 
 
-def sample(model, prompt, length, context, temperature, rng):
+def sample(
+    model: Network,
+    prompt: Array,
+    length: int,
+    context: int,
+    temperature: float,
+    rng: np.random.Generator,
+) -> list[int]:
     ids = list(prompt)
     for _ in range(length):
         recent = ids[-context:]
@@ -51,7 +60,7 @@ def sample(model, prompt, length, context, temperature, rng):
     return ids
 
 
-def main(arguments=None):
+def main(arguments: list[str] | None = None) -> float:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("file", type=Path, help="text in UTF-8")
     parser.add_argument("--epochs", type=int, default=3)
@@ -79,7 +88,7 @@ def main(arguments=None):
     model = network(len(alphabet), context, options.dim, options.blocks, rng)
     state = tn.TrainState.init(model, tn.CrossEntropy(), optimizer, seed=options.seed)
     for epoch in range(1, options.epochs + 1):
-        x, y = windows(training, context, offset=rng.integers(context))
+        x, y = windows(training, context, offset=int(rng.integers(context)))
         state, loss = tn.train_epoch(state, x, y, batch_size=BATCH_SIZE)
         validation = tn.evaluate(state.model, state.loss, *windows(held_out, context))["loss"]
         print(f"epoch {epoch}: loss {loss:.3f}, validation loss {validation:.3f}", flush=True)

@@ -10,6 +10,7 @@ import argparse
 import numpy as np
 
 import typednn as tn
+from typednn import Array
 
 SIDE = 224
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -17,17 +18,17 @@ MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 BLOCKS = {f"layer{s}.{b}": 2 if s > 1 and b == 0 else 1 for s in (1, 2, 3, 4) for b in (0, 1)}
 
 
-def published_weights():
+def published_weights() -> dict[str, Array]:
     from huggingface_hub import hf_hub_download
     from safetensors.numpy import load_file
 
     return load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
 
 
-def resnet18(weights):
+def resnet18(weights: dict[str, Array]) -> tn.Sequential[*tuple[tn.Layer, ...]]:
     """The network, from arrays with PyTorch's names and layouts."""
 
-    def conv_norm(conv, norm, stride=1):
+    def conv_norm(conv: str, norm: str, stride: int = 1) -> tn.Layer:
         kernel = weights[f"{conv}.weight"].transpose(2, 3, 1, 0)  # from "out in kh kw"
         fields = "weight", "bias", "running_mean", "running_var"
         return tn.sequential(
@@ -35,7 +36,7 @@ def resnet18(weights):
             tn.BatchNorm(*(weights[f"{norm}.{field}"] for field in fields)),
         )
 
-    def block(name, stride):
+    def block(name: str, stride: int) -> tn.Layer:
         body = tn.sequential(
             conv_norm(f"{name}.conv1", f"{name}.bn1", stride),
             tn.ReLU(),
@@ -56,15 +57,16 @@ def resnet18(weights):
     )
 
 
-def pytorch_logits(weights, images):
+def pytorch_logits(weights: dict[str, Array], images: Array) -> Array:
     import torch
     from torch.nn import functional
 
-    def conv_norm(x, conv, norm, stride=1):
+    def conv_norm(x: torch.Tensor, conv: str, norm: str, stride: int = 1) -> torch.Tensor:
         kernel = torch.tensor(weights[f"{conv}.weight"])
         x = functional.conv2d(x, kernel, stride=stride, padding=kernel.shape[-1] // 2)
         fields = "running_mean", "running_var", "weight", "bias"
-        return functional.batch_norm(x, *(torch.tensor(weights[f"{norm}.{f}"]) for f in fields))
+        mean, variance, gain, bias = (torch.tensor(weights[f"{norm}.{f}"]) for f in fields)
+        return functional.batch_norm(x, mean, variance, gain, bias)
 
     x = torch.tensor(images).permute(0, 3, 1, 2)
     x = functional.max_pool2d(conv_norm(x, "conv1", "bn1", 2).relu(), 3, 2, 1)
@@ -77,7 +79,7 @@ def pytorch_logits(weights, images):
     return functional.linear(x.mean((2, 3)), *head).numpy()
 
 
-def load_image(path):
+def load_image(path: str | None) -> Array:
     """The middle of a photo, scaled as the network was trained to see it; without one, noise."""
     if path is None:
         pixels = np.random.default_rng(0).random((SIDE, SIDE, 3))
@@ -90,7 +92,7 @@ def load_image(path):
     return ((pixels - MEAN) / STD).astype(np.float32)
 
 
-def main(arguments=None):
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("photo", nargs="?")
     parser.add_argument("--compare", action="store_true", help="with the logits of PyTorch")

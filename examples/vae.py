@@ -6,6 +6,7 @@ It learns pictures of a round blob, whose two coordinates are all there is to kn
 """
 
 import argparse
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ import typednn as tn
 from typednn import Array, Float
 
 SIDE = 10
+Network = tn.Sequential[*tuple[tn.Layer, ...]]
 
 
 @tn.record
@@ -26,15 +28,15 @@ class Encoding:
 
 @tn.record
 class VAECache:
-    encoder: object
-    decoder: object
+    encoder: Any
+    decoder: Any
     noise: Float[Array, "batch latent"]  # already scaled by the standard deviation
 
 
 @tn.record
 class VAE:
-    encoder: tn.Layer
-    decoder: tn.Layer
+    encoder: Network
+    decoder: Network
 
     @tn.checked
     def forward(
@@ -60,7 +62,7 @@ class VAE:
 @tn.record
 class BoundCache:
     output: Encoding
-    pixels: object  # the cache of the loss on the pixels
+    pixels: Any  # the cache of the loss on the pixels
     share: Float[Array, "batch 1"]  # of each sample in the mean
     total_weight: Float[Array, ""]
 
@@ -92,19 +94,19 @@ class NegativeELBO:
         )
 
 
-def blobs(count, rng):
+def blobs(count: int, rng: np.random.Generator) -> Float[Array, "count pixels"]:
     centres = rng.uniform(2, SIDE - 3, (count, 1, 2))
     pixels = np.indices((SIDE, SIDE)).reshape(2, -1).T
     return (np.linalg.norm(pixels - centres, axis=-1) < 2.2).astype(np.float32)
 
 
-def show(pictures):
+def show(pictures: Float[Array, "count pixels"]) -> None:
     shades = np.array(list(" .:+#"))[np.rint(4 * pictures).astype(int)].reshape(-1, SIDE, SIDE)
     for row in shades.swapaxes(0, 1):
         print("|".join(map("".join, row)))
 
 
-def main(arguments=None):
+def main(arguments: list[str] | None = None) -> dict[str, list[float]]:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--epochs", type=int, default=40)
     epochs, rng = parser.parse_args(arguments).epochs, np.random.default_rng(0)

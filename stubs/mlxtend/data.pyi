@@ -1,0 +1,3 @@
+import numpy as np
+
+def mnist_data() -> tuple[np.ndarray, np.ndarray]: ...
