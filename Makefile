@@ -22,7 +22,7 @@ test-old-mypy: $(VENV)/dev
 		PYTHONPATH=$$folder $(BIN)/python -m pytest -q -n auto tests/mypy_plugin; \
 	done
 
-lint: $(VENV)/dev
+lint: $(VENV)/peers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict

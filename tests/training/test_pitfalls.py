@@ -83,6 +83,8 @@ def test_a_layer_that_divides_by_a_numpy_scalar_leaves_the_state_float32(engine,
     state, (x, y) = state_with(Apply(divide), tn.Adam()), reference_data()
     state, _ = tn.fit(state, x, y, epochs=2, engine=engine)
     assert float_dtypes((state.model, state.optimizer_state)) == {"float32"}
+    outputs, cache = tn.forward(state.model, x)
+    assert float_dtypes((outputs, tn.backward(state.model, cache, outputs))) == {"float32"}
 
 
 @on_each_engine

@@ -37,7 +37,7 @@ class ReLU:
     def backward(
         self, cache: ReLUCache, grad: Float[Array, "*shape"]
     ) -> tuple[Float[Array, "*shape"], "ReLU"]:
-        return grad * cache.positive, self
+        return grad * cache.positive.astype(grad.dtype), self
 
 
 @record

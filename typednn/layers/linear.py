@@ -48,7 +48,7 @@ class Linear:
         self, x: Float[Array, "*batch in"], ctx: Context
     ) -> tuple[Float[Array, "*batch out"], LinearCache]:
         y = as_rows(x) @ self.weight + self.bias
-        return y.reshape(*x.shape[:-1], y.shape[-1]), LinearCache(x)
+        return y if x.ndim == 2 else y.reshape(*x.shape[:-1], y.shape[-1]), LinearCache(x)
 
     @checked
     def backward(

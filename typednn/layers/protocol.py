@@ -5,7 +5,7 @@ from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
 import numpy as np
 
-from typednn.core.annotations import Array
+from typednn.core.annotations import Array, DType
 from typednn.core.checked import require_cache
 from typednn.core.nodes import is_array, is_layer, walk
 from typednn.core.structure import structure_of
@@ -49,17 +49,14 @@ def forward(
 ) -> tuple[Output, Cache]:
     """Run `layer` on `x`; without a context, in evaluation mode.
 
-    Floating-point inputs take the dtype of the layer's parameters, and their padding becomes zero:
-    a NaN there would reach the weights' gradients, even when multiplied by zero.
+    Floating-point inputs and outputs take the dtype of the layer's parameters. Padding becomes
+    zero: a NaN there would reach the weights' gradients, even when multiplied by zero.
     """
-    if (
-        ctx is not None
-        and ctx.mask is not None
-        and isinstance(x, np.ndarray)
-        and x.dtype.kind == "f"
-    ):
+    if ctx and ctx.mask is not None and isinstance(x, np.ndarray) and x.dtype.kind == "f":
         x = only(real_elements(layer, ctx, x), x)
-    return layer.forward(_in_precision_of(layer, x), ctx or _evaluation())
+    dtype = structure_of(layer).precision
+    y, cache = layer.forward(_in_precision(dtype, x), ctx or _evaluation())
+    return _in_precision(dtype, y), cache
 
 
 def backward(
@@ -68,7 +65,11 @@ def backward(
     """The gradients of the input and of the parameters, given that of the output."""
     if cache is None:
         require_cache(layer)
-    return layer.backward(cache, _in_precision_of(layer, grad))
+    layout = structure_of(layer)
+    grad_x, grads = layer.backward(cache, _in_precision(layout.precision, grad))
+    if structure_of(grads) is not layout:  # such as after dividing by `np.sqrt(4)`, a float64
+        grads = _in_precision(layout.precision, grads)
+    return _in_precision(layout.precision, grad_x), grads
 
 
 def output_mask(layer: object, mask: Array | None) -> Array | None:
@@ -81,12 +82,10 @@ def output_mask(layer: object, mask: Array | None) -> Array | None:
 
 @functools.cache
 def _evaluation() -> Context:
-    # Not made on import: the first check of a record makes jaxtyping load JAX, if it is installed.
     return Context()
 
 
-def _in_precision_of(layer: object, data: Any) -> Any:
-    dtype = structure_of(layer).precision
+def _in_precision(dtype: DType | None, data: Any) -> Any:
     if dtype is None or (type(data) is np.ndarray and data.dtype == dtype):
         return data
     return map_leaves(lambda x: x.astype(dtype, copy=False) if x.dtype.kind == "f" else x, data)

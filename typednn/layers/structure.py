@@ -24,12 +24,14 @@ from typednn.layers.wiring import wired
 Branches = TypeVarTuple("Branches")
 Inner = TypeVar("Inner", bound=Layer, covariant=True)
 if TYPE_CHECKING:
+    Output = Array  # as for `Sequential`; at run time, also a tuple or a record of arrays
     import typing_extensions
 
     Shortcut = typing_extensions.TypeVar(
         "Shortcut", bound=Layer | None, default=None, covariant=True
     )
 else:
+    Output = Any
     Shortcut = TypeVar("Shortcut")  # defaults need Python 3.13
 
 
@@ -195,14 +197,16 @@ class Frozen(Generic[Inner]):
         require_layer("layer", self.layer)
 
     @checked
-    def forward(self, x: Any, ctx: Context) -> tuple[Any, FrozenCache]:
+    def forward(self, x: Any, ctx: Context) -> tuple[Output, FrozenCache]:
+        y: Any
         y, cache = self.layer.forward(x, replace(ctx, training=False))
         return y, FrozenCache(cache)
 
     @checked
-    def backward(self, cache: FrozenCache, grad: Any) -> tuple[Any, "Frozen[Inner]"]:
+    def backward(self, cache: FrozenCache, grad: Any) -> tuple[Output, "Frozen[Inner]"]:
         # State takes its next value from the gradients, and this state's is its present one.
-        return self.layer.backward(cache.layer, grad)[0], self
+        grad_x: Any = self.layer.backward(cache.layer, grad)[0]
+        return grad_x, self
 
     def output_mask(self, mask: Array) -> Array | None:
         return output_mask(self.layer, mask)

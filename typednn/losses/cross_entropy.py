@@ -131,4 +131,4 @@ class CrossEntropy:
             labels,
         )
         row_weight = counts.astype(dtype) if weight is None else counts * weight
-        return (labels == np.arange(classes)) * row_weight, row_weight
+        return (labels == np.arange(classes)).astype(dtype) * row_weight, row_weight

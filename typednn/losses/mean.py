@@ -36,7 +36,7 @@ def spread(weight: Array, shape: Shape, dtype: DType) -> Array:
 
 def weighted(values: Array, weight: Array | None) -> Array:
     """`values * weight`, where no weight means no part, even for padding that is NaN."""
-    return values if weight is None else np.where(weight != 0, values, 0) * weight
+    return values if weight is None else np.where(weight, values, 0) * weight
 
 
 def per_weight(total: Array, total_weight: Array) -> Array:
