@@ -12,6 +12,9 @@ from typednn.engines.native.emit.vectors import Vectors, scalar_type
 _LN2_HIGH = 0.693359375
 _LN2_LOW = -2.1219444005469058e-4
 
+# Likewise pi, in three.
+_PI = (3.1415926534682512, 1.2154201012607932e-10, 4.044532497591901e-21)
+
 # A minimax fit of erf(x) / x as a ratio of polynomials in x * x, on [0, 4].
 _ERF_NUMERATOR = (
     1.12837914,
@@ -119,6 +122,55 @@ def erf(x: Vectors) -> Vectors:
     square = x * x
     ratio = x * _polynomial(square, _ERF_NUMERATOR) / _polynomial(square, _ERF_DENOMINATOR)
     return (square > 14.6).select(x.constant(1).intrinsic("copysign", x), ratio)
+
+
+def sin(x: Vectors) -> Vectors:
+    return _sine("sin", x, 0)
+
+
+def cos(x: Vectors) -> Vectors:
+    return _sine("cos", x, 0.5)
+
+
+def _sine(name: str, x: Vectors, phase: float) -> Vectors:
+    """sin(x + phase * pi), from r = that angle less n pi, which is worked out in float64."""
+    shift, r = 1.5 * 2**52, _widened(x)
+    shifted = r.fma(1 / math.pi, phase) + shift
+    turns = shifted - shift - phase
+    for part in _PI:
+        r = turns.fma(-part, r)
+    r = (_bits(r) ^ _bits(shifted).binary("shl", 63)).converted("bitcast", r.dtype)  # n is odd
+    r = r if x.dtype == r.dtype else r.converted("fptrunc", x.dtype)
+    powers = range(3, 15 if x.dtype.itemsize == 4 else 25, 2)
+    series = _polynomial(r * r, [(-1) ** (k // 2) / math.factorial(k) for k in powers])
+    usual = _at_least(_at_most((r * r * r).fma(series, r), 1), -1)
+    return _unless_unusual(x.intrinsic("fabs") < 1e5, usual, name, x)
+
+
+def power(x: Vectors, y: Vectors) -> Vectors:
+    if x.dtype.itemsize == 8 or x.width == 1:
+        return library_call("pow", x, y)
+    usual = exp(_widened(y) * log(_widened(x))).converted("fptrunc", x.dtype)
+    is_usual = _bits(x).compare(">=", 0) & usual.compare("==", usual)  # not even -0.0
+    return _unless_unusual(is_usual, usual, "pow", x, y)
+
+
+def _widened(x: Vectors) -> Vectors:
+    return x if x.dtype.itemsize == 8 else x.converted("fpext", np.float64)
+
+
+def _unless_unusual(is_usual: Vectors, usual: Vectors, name: str, *args: Vectors) -> Vectors:
+    """`usual`, but the C library's result for any vector that has another kind of lane."""
+    function, results = usual.function, []
+    slot = function.stack(usual.width * usual.dtype.itemsize)
+    for index, (mask, vector) in enumerate(zip(is_usual.names, usual.names)):
+        function.effect(f"store {usual.type} {vector}, ptr {slot}")
+        bits = function.value(f"bitcast {is_usual.type} {mask} to i{usual.width}")
+        with function.when(function.value(f"icmp ne i{usual.width} {bits}, -1"), rarely=True):
+            exact = library_call(name, *(arg.like([arg.names[index]]) for arg in args))
+            function.effect(f"store {usual.type} {exact.names[0]}, ptr {slot}")
+        results.append(function.value(f"load {usual.type}, ptr {slot}"))
+    return usual.like(results)
 
 
 def library_call(name: str, *args: Vectors) -> Vectors:

@@ -123,6 +123,9 @@ OPERATIONS: dict[str, Callable[..., Vectors]] = {
     "log1p": functions.log1p,
     "tanh": functions.tanh,
     "erf": functions.erf,
+    "sin": functions.sin,
+    "cos": functions.cos,
+    "power": functions.power,
     **{op: functools.partial(functions.library_call, name) for op, name in LIBRARY_CALLS.items()},
 }
 

@@ -148,9 +148,10 @@ def move(roots: Sequence[Expr], change: Change) -> list[Expr]:
 
 _CYCLES = {"load": 0.5, "literal": 0, "reduce": 0, "divide": 5, "sqrt": 8, "exp": 14, "expm1": 14}
 _CYCLES |= {"log": 25, "log1p": 32, "tanh": 20, "erf": 18, "remainder": 100, "floor_divide": 100}
-LIBRARY_CALLS = {"power": "pow", "arctan2": "atan2"} | {
+_CYCLES |= {"sin": 30, "cos": 30, "power": 100}
+LIBRARY_CALLS = {"arctan2": "atan2"} | {
     name: name.replace("arc", "a")
-    for name in "sin cos tan sinh cosh arcsin arccos arctan arcsinh arccosh arctanh".split()  # noqa: SIM905
+    for name in "tan sinh cosh arcsin arccos arctan arcsinh arccosh arctanh".split()  # noqa: SIM905
 }
 
 
