@@ -41,7 +41,7 @@ class Reduction:
         ]
 
         def add(at: Place, totals: Vectors) -> Vectors:
-            ahead = at.moved(len(kernel.shape) - 1, _LOOK_AHEAD)
+            ahead = at.only(distant).moved(len(kernel.shape) - 1, _LOOK_AHEAD)
             for access in distant:
                 for pointer in ahead.lines(access, cells):  # into the level 2 cache
                     self.function.call(
