@@ -107,7 +107,13 @@ def test_float_targets_become_labels_only_where_the_loss_wants_labels():
         def forward(self, outputs, targets):
             return tn.CrossEntropy().forward(outputs, targets)
 
+    @tn.record
+    class Indexing:
+        def forward(self, outputs, targets):
+            return tn.CrossEntropy().forward(outputs, np.arange(3)[targets])
+
     expected = tn.evaluate(STATE.model, STATE.loss, X, Y)["loss"]
+    assert tn.evaluate(STATE.model, Indexing(), X, Y * 1.0)["loss"] == expected
     assert tn.evaluate(STATE.model, Wrapped(), X, Y * 1.0)["loss"] == expected
     assert tn.evaluate(STATE.model, STATE.loss, X, np.eye(3)[Y])["loss"] == pytest.approx(expected)
     assert tn.evaluate(tn.ReLU(), tn.MSE(), [[1.0]], [[0.5]]) == {"loss": 0.25}

@@ -232,3 +232,14 @@ def test_ctrl_c_while_scoring_keeps_the_epoch_and_the_best(engine):
         tn.fit(reference_state(), X, Y, epochs=9, **options)
     assert (caught.value.state.epoch, caught.value.best.epoch) == (3, 1)
     np.testing.assert_equal(caught.value.history["slow"], [1, 2, np.nan])
+
+
+def test_an_error_late_in_a_run_carries_the_last_finished_epoch():
+    def source(epoch):
+        yield from BATCHES[:2]
+        if epoch == 2:
+            raise OSError("the disk has gone")
+
+    with pytest.raises(OSError, match="the disk has gone") as caught:
+        tn.fit(busy_state(), source, epochs=5)
+    assert caught.value.state == tn.fit(busy_state(), source, epochs=2)[0]

@@ -52,17 +52,25 @@ class Summary:
     def _repr_html_(self) -> str:
         return self._table().html()
 
+    def _names(self) -> Iterator[str]:
+        """Each path from the layer around it, indented."""
+        latest = {-1: ""}
+        for row in self.rows:
+            latest[row.depth] = row.path
+            name = row.path.removeprefix(latest[row.depth - 1]).lstrip(".")
+            yield "  " * row.depth + (name or "model")
+
     def _table(self) -> Table:
         lines = [
             (
-                f"{'  ' * row.depth}{row.path or 'model'}",
+                name,
                 row.kind,
                 row.output,
                 _show_bytes(row.output_bytes),
                 f"{row.parameters:,}" * bool(row.parameters),
                 _show_bytes(row.parameter_bytes or None),
             )
-            for row in self.rows
+            for name, row in zip(self._names(), self.rows)
         ]
         header = "layer", "type", "output", "output memory", "parameters", "parameter memory"
         footer = f"{self.parameters:,} parameters, of which {self.trainable:,} are trained"

@@ -102,16 +102,18 @@ def _first_accepted(
     others: list[list[DType]],
 ) -> DTypes:
     """If all are refused, the data stays as it is, and the real run says what is wrong."""
+    unrefused = []
     for dtypes in _fewest_changes_first(given, others) if any(others) else ():
         try:
             with checks(True), np.errstate(all="ignore"):
                 run(dtypes)
         except refusal:
             continue
-        except Exception:  # it is the zeros that are disliked, and not their dtype
-            pass
-        return dtypes
-    return given
+        except Exception:  # it may be the zeros that are disliked, and not their dtype
+            unrefused.append(dtypes)
+        else:
+            return dtypes
+    return unrefused[0] if unrefused else given
 
 
 def _fewest_changes_first(given: DTypes, others: list[list[DType]]) -> Iterator[DTypes]:

@@ -1,26 +1,22 @@
 """Where an epoch's batches come from: data that is at hand, or a source that yields them."""
 
-import hashlib
 import inspect
 import math
-import threading
 from collections.abc import Iterable, Iterator, Sized
 from typing import Any, NamedTuple, TypeAlias
-
-import numpy as np
 
 from typednn.core.annotations import Array
 from typednn.core.settings import require_count
 from typednn.core.structure import structure_of
 from typednn.training import tables
 from typednn.training.data import Batch, Data
+from typednn.training.order import Order
 from typednn.training.state import TrainState
 
 FROM_SOURCE: Any = ...  # the default of `y`, as None is for steps that take no targets
 
 _PIECE_WORK = 1 << 32  # rows times parameters: a bar moves, and a bad loss shows, between pieces
 _KEPT_BYTES = 2 << 20
-_this_thread = threading.local()
 
 
 class Piece(NamedTuple):
@@ -39,17 +35,17 @@ class AtHand:
 
     def __init__(self, data: Data, model: object, batch_size: int, shuffle: bool) -> None:
         require_count("batch_size", batch_size)
-        self._data, self._shuffle = data, shuffle
-        self._cuts = list(_cuts(data, model, int(batch_size)))
+        self._data, self._batch_size, self._shuffle = data, int(batch_size), shuffle
+        self._cuts = list(_cuts(data, model, self._batch_size))
 
     def parts(self, epoch: int) -> Iterable[Data]:
         return [self._data]
 
     def pieces(self, key: Array, epoch: int) -> Iterator[Piece]:
         data = self._data
-        order = _order(key, epoch, data.rows) if self._shuffle else None
+        order = Order(key, epoch, data.rows, self._batch_size) if self._shuffle else None
         for span, leading in self._cuts:
-            arrays = data.read(span if order is None else order[span])
+            arrays = data.read(span if order is None else order.take(span.stop - span.start))
             batches = [x.reshape(leading + x.shape[1:]) for x in arrays]
             yield Piece(data, batches, span.stop / data.rows)
 
@@ -146,21 +142,6 @@ def _length(batches: object) -> int:
         return len(batches) if isinstance(batches, Sized) else 0
     except TypeError:  # a loader over a stream has the method, but no length
         return 0
-
-
-def _order(key: Array, epoch: int, rows: int) -> Array:
-    # Setting a generator's state takes a tenth of the time of seeding a new one.
-    if not hasattr(_this_thread, "generator"):
-        _this_thread.generator = np.random.Generator(np.random.PCG64(0))
-    generator: np.random.Generator = _this_thread.generator
-    seed = hashlib.blake2s(f"{key.tolist()} {epoch}".encode()).digest()
-    generator.bit_generator.state = {
-        "bit_generator": "PCG64",
-        "state": {"state": int.from_bytes(seed[:16]), "inc": int.from_bytes(seed[16:]) | 1},
-        "has_uint32": 0,
-        "uinteger": 0,
-    }
-    return generator.permutation(rows)
 
 
 def _cuts(data: Data, model: object, batch_size: int) -> Iterator[tuple[slice, tuple[int, int]]]:

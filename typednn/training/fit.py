@@ -24,6 +24,11 @@ from typednn.training.stopping import EarlyStopping, Mode
 
 Callback: TypeAlias = Callable[[TrainState[Model], dict[str, float]], object]
 
+_WHERE_THE_STATE_IS = (
+    "The state after the last finished epoch is this exception's .state "
+    "(at a prompt, sys.last_value.state)."
+)
+
 
 def fit(
     state: TrainState[Model],
@@ -184,6 +189,11 @@ class _Fitting(Generic[Model]):
             raise
         except KeyboardInterrupt as cause:
             raise self._interrupted().with_traceback(cause.__traceback__) from None
+        except Exception as error:
+            if self._rows:  # such as a full disk, or a bad batch from a source
+                vars(error).setdefault("state", self._run.recover())
+                error.add_note(_WHERE_THE_STATE_IS)
+            raise
         finally:
             if self.bar:
                 self.bar.close()
@@ -219,13 +229,13 @@ class _Fitting(Generic[Model]):
         return state
 
     def _interrupted(self) -> Interrupted:
-        state = self._saved(self._run.recover())
-        error = Interrupted(
-            f"the state after epoch {int(state.epoch)} is this exception's .state; "
-            "at a prompt, that is sys.last_value.state"
-        )
-        error.state = state
+        error = Interrupted(_WHERE_THE_STATE_IS)
+        error.state = self._run.recover()
         self._complete(error)
+        try:
+            self._saved(error.state)
+        except OSError as failure:
+            error.add_note(f"It could not be saved: {failure}")
         return error
 
     def _complete(self, error: DivergedError | Interrupted) -> None:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 _QUIET_SECONDS = 1.0
 _REDRAW_SECONDS = 0.1
-_FORMAT = "{desc} {percentage:3.0f}%|{bar}| {remaining} left{postfix}"
+_FORMAT = "{desc} |{bar}| {remaining} left{postfix}"
 
 
 def is_watched() -> bool:
@@ -66,4 +66,9 @@ class Bar:
         # The length of a source's first epoch may be unknown, and then only its steps move.
         steps = "" if bar.n else f", step {self._steps}"
         bar.set_description_str(f"epoch {epoch}/{self._before + self._epochs}{steps}", False)
-        bar.set_postfix_str(", ".join(f"{k} {v:#.4g}" for k, v in self._scores.items()))
+        bar.set_postfix_str(" ".join(f"{k}={_short(v)}" for k, v in self._scores.items()))
+
+
+def _short(value: float) -> str:
+    """So that a loss and two validation scores fit in 80 columns."""
+    return f"{value:.4f}" if 1e-3 <= abs(value) < 10 else f"{value:.{4 if abs(value) > 1 else 2}g}"

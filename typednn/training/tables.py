@@ -43,7 +43,7 @@ def array_table(array: Array) -> Table:
         # `take` is the quicker, but would first copy all of an array that is not in C order.
         if isinstance(rows, slice) or not array.flags.c_contiguous:
             return np.ascontiguousarray(array[rows], dtype)
-        return np.ascontiguousarray(array.take(rows, axis=0), dtype)
+        return np.ascontiguousarray(array.take(rows, axis=0, mode="clip"), dtype)
 
     return Table(array.shape, array.dtype, take)
 
