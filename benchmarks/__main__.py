@@ -4,11 +4,12 @@ import argparse
 
 from benchmarks.features import features
 from benchmarks.process import neighbours, spiral
+from benchmarks.scaling import scaling
 from benchmarks.speed import odd, prediction, reference, training
 
 TABLES = {
     table.__name__: table
-    for table in (reference, training, odd, prediction, spiral, neighbours, features)
+    for table in (reference, training, odd, prediction, spiral, neighbours, features, scaling)
 }
 
 

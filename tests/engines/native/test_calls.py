@@ -29,8 +29,8 @@ def compilations(monkeypatch):
     made = []
     compile_text = program.MachineCode
 
-    def counted(*arguments):
-        made.append(compile_text(*arguments))
+    def counted(*arguments, **options):
+        made.append(compile_text(*arguments, **options))
         return made[-1]
 
     monkeypatch.setattr(program, "MachineCode", counted)
@@ -46,6 +46,18 @@ def test_new_rates_and_parameters_do_not_recompile(compilations):
             found.model.layers[0].weight, expected.model.layers[0].weight, atol=1e-6
         )
         tn.train_epoch(state, x, y, batch_size=37)
+    assert len(compilations) == 2
+
+
+def test_a_draft_gives_the_bits_of_the_code_that_replaces_it(machine, monkeypatch, compilations):
+    layers = tn.Linear.init(2, 20, rng=0), tn.GELU(), tn.LayerNorm.init(20), tn.Dropout(0.5)
+    model = tn.sequential(*layers, tn.Tanh(), tn.Linear.init(20, 3, rng=1))
+    state = tn.TrainState.init(model, tn.CrossEntropy(), tn.Adam())
+    step, results = functools.partial(tn.train_step), []
+    for seconds in (np.inf, 0):
+        monkeypatch.setattr(program, "_SECONDS_FOR_A_DRAFT", seconds)
+        results.append(tn.fit(state, *reference_batch(29), epochs=5, step=step))
+    assert results[0] == results[1]
     assert len(compilations) == 2
 
 

@@ -18,7 +18,7 @@ from typednn.engines.native.emit.status import NO_FAILURE
 from typednn.engines.native.emit.text import Function, Module, Operand
 from typednn.engines.native.machine import MachineCode, python_function
 from typednn.engines.native.plan.memory import ALIGNMENT
-from typednn.engines.native.program import program_for
+from typednn.engines.native.program import data_offset, program_for
 from typednn.engines.native.target import host
 from typednn.graph.capture import Captured
 from typednn.graph.node import Graph
@@ -28,7 +28,6 @@ Call = IntEnum("Call", "RUN ARGUMENTS RESULTS RELEASES_GIL", start=0)
 Result = IntEnum("Result", "RANK SHAPE DTYPE BYTES IS_FROZEN", start=0)
 
 _NEW_FROM_DESCR, _SET_BASE_OBJECT = 94, 282  # places in NumPy's table, which its ABI fixes
-_DATA = object.__basicsize__  # where an array keeps its pointer
 _HUGE_PAGE = 2 << 20
 _SECONDS_WITH_GIL = 20e-6
 
@@ -74,7 +73,7 @@ def caller_module(module: Module) -> Module:
             f.start(f.new_label())
 
     def data_of(array: str) -> str:
-        return f.word(f.offset(array, _DATA), 0, "ptr")
+        return f.word(f.offset(array, data_offset()), 0, "ptr")
 
     inputs, outputs = f.word("%call", Call.ARGUMENTS), f.word("%call", Call.RESULTS)
     table = f.effect(f"alloca ptr, i64 {f.integer('add', inputs, outputs)}", has_result=True)
@@ -145,9 +144,6 @@ def caller_module(module: Module) -> Module:
 
 @functools.cache
 def _caller() -> tuple[Callable[..., Any], MachineCode]:
-    probe = np.zeros(1)
-    if ctypes.c_void_p.from_address(id(probe) + _DATA).value != probe.ctypes.data:
-        raise RuntimeError('this Python lays arrays out in a way that needs engine="numpy"')
     code = MachineCode(str(caller_module(Module(host()))), host())
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))  # two threads may both have made one
     prototype = ctypes.PYFUNCTYPE(
@@ -173,7 +169,7 @@ def compile_function(captured: Captured) -> Callable[[list[Array]], Sequence[Arr
     )
 
     shapes = [np.array(results[index].shape, np.intp) for index in made]
-    words = [program.address, len(arguments), len(made), program.seconds > _SECONDS_WITH_GIL]
+    words = [program.address(), len(arguments), len(made), program.seconds > _SECONDS_WITH_GIL]
     for index, shape in zip(made, shapes):
         leaf = results[index]
         words += [

@@ -7,7 +7,7 @@ import numpy as np
 
 from typednn.core.annotations import Array
 from typednn.core.freeze import freeze_array
-from typednn.engines.native.program import Program, aligned_empty, program_for
+from typednn.engines.native.program import Program, address_of, aligned_empty, program_for
 from typednn.graph.capture import Captured
 from typednn.graph.node import Graph
 
@@ -34,51 +34,34 @@ def _compile(step: Captured, count: int) -> tuple[Program, list[int], list[int]]
 
 
 class NativeLoop:
+    """An array stays the caller's, and frozen, until a step changes it."""
+
     def __init__(self, state: Sequence[Array]) -> None:
-        self._state = list(
-            state
-        )  # an array stays the caller's, and frozen, until a step changes it
+        self._state = list(state)
         self._spare: dict[int, Array] = {}
-        self._addresses: dict[int, tuple[int, Array]] = {}
 
     def run(self, step: Captured, batches: Sequence[Array]) -> list[Array]:
         count, steps = len(self._state), len(batches[0])
         if step not in _compiled:
             _compiled[step] = _compile(step, count)
         program, changed, constant = _compiled[step]
-        reports = [
-            np.empty((steps, *node.shape), node.dtype) for node in step.graph.outputs[count:]
-        ]
+        reports = [np.empty((steps, *x.shape), x.dtype) for x in step.graph.outputs[count:]]
         at_once = max(1, int(_SECONDS_A_CALL / max(program.seconds, 1e-9)))
+        fixed = [address_of(self._state[i]) for i in constant]
+        # What cannot be updated in place goes to and fro between two arrays.
+        swapped = [i for i, stays in zip(changed, program.in_place) if not stays]
         for start in range(0, steps, at_once):
-            now = [self._own(i) for i in changed]
-            following = [
-                x if stays else self._spare_for(i)
-                for i, x, stays in zip(changed, now, program.in_place)
-            ]
-            shared = [self._state[i] for i in constant]
-            even, odd, fixed = (
-                [self._address(x) for x in arrays] for arrays in (now, following, shared)
-            )
-            data, results = (
-                [x[start:].ctypes.data for x in arrays] for arrays in (batches, reports)
-            )
-            tables = np.array(
-                [*even, *fixed, *data, *odd, *results, *odd, *fixed, *data, *even, *results],
-                np.uintp,
-            )
+            even = {i: address_of(self._own(i)) for i in changed}
+            odd = even | {i: address_of(self._spare_for(i)) for i in swapped}
+            given = fixed + [address_of(x[start:]) for x in batches]
+            results = [address_of(x[start:]) for x in reports]
+            tables = [*even.values(), *given, *odd.values(), *results]
+            tables += [*odd.values(), *given, *even.values(), *results]
             taken = min(at_once, steps - start)
-            program.run(tables, taken)
-            for i, old, new in zip(changed, now, following) if taken % 2 else ():
-                if old is not new:
-                    self._state[i], self._spare[i] = new, old
+            program.run(np.array(tables, np.uintp), taken)
+            for i in swapped if taken % 2 else ():
+                self._state[i], self._spare[i] = self._spare[i], self._state[i]
         return reports
-
-    def _address(self, array: Array) -> int:
-        """Asking NumPy takes a microsecond, which adds up over a small model's epochs."""
-        if id(array) not in self._addresses:
-            self._addresses[id(array)] = array.ctypes.data, array
-        return self._addresses[id(array)][0]
 
     def _own(self, index: int) -> Array:
         array = self._state[index]

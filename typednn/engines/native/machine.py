@@ -18,11 +18,13 @@ def python_function(name: str) -> str:
     return f"inttoptr (i64 {ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value} to ptr)"
 
 
-def target_machine(target: Target) -> llvm.TargetMachine:
+def target_machine(target: Target, *, draft: bool = False) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     family = llvm.Target.from_triple(target.triple)
-    return family.create_target_machine(cpu=target.cpu, features=target.features, opt=2, jit=True)
+    return family.create_target_machine(
+        cpu=target.cpu, features=target.features, opt=0 if draft else 2, jit=True
+    )
 
 
 def _close(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
@@ -31,14 +33,17 @@ def _close(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
 
 
 class MachineCode:
-    """Its memory is freed when it is. No optimiser runs: the text is already the code we want."""
+    """Its memory is freed when it is. No optimiser runs: the text is already the code we want.
 
-    def __init__(self, text: str, target: Target) -> None:
+    A `draft` gives the same bits, and is a third of the time to compile, but runs more slowly.
+    """
+
+    def __init__(self, text: str, target: Target, *, draft: bool = False) -> None:
         with lock:
             context = llvm.create_context()
             module = llvm.parse_assembly(text, context)
             module.verify()
-            self._engine = llvm.create_mcjit_compiler(module, target_machine(target))
+            self._engine = llvm.create_mcjit_compiler(module, target_machine(target, draft=draft))
             self._engine.finalize_object()
         # The engine must go before the context that its module lives in; at exit, neither need.
         weakref.finalize(self, _close, self._engine, context).atexit = False

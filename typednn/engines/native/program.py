@@ -1,10 +1,11 @@
 """A graph as machine code, with the scratch memory and the threads that it runs on."""
 
 import ctypes
+import functools
 import math
 import threading
 import weakref
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
@@ -22,12 +23,26 @@ from typednn.graph.simplify import fingerprint
 from typednn.ops.require import requirement_error
 
 _KEPT_ARENA_BYTES = 256 << 20
+_SECONDS_FOR_A_DRAFT = 0.02  # of work, which a draft does several times as slowly
 _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
+
+
+@functools.cache
+def data_offset() -> int:
+    """Where an array object keeps its pointer. `array.ctypes.data` takes ten times as long."""
+    probe, offset = np.zeros(1), object.__basicsize__
+    if ctypes.c_void_p.from_address(id(probe) + offset).value != probe.ctypes.data:
+        raise RuntimeError('this Python lays arrays out in a way that needs engine="numpy"')
+    return offset
+
+
+def address_of(array: Array) -> int:
+    return ctypes.c_size_t.from_address(id(array) + data_offset()).value
 
 
 def aligned_empty(shape: Shape, dtype: DType) -> Array:
     raw = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)
+    return np.ndarray(shape, dtype, raw, -address_of(raw) % ALIGNMENT)
 
 
 class _Scratch(threading.local):
@@ -60,10 +75,19 @@ class Program:
         # The machine code points into these.
         statements = [job.statement for stage in plan.stages for job in stage]
         self._constants = [buffer.data for kernel in kernels(statements) for buffer in kernel.reads]
-        text = emit_plan(plan, streamed, target, self._pool.share_out if self._pool else 0)
-        self._code = MachineCode(text, target)
-        self.address = self._code.address("run")
-        self._run = _RUN(self.address)
+        self._text = emit_plan(plan, streamed, target, self._pool.share_out if self._pool else 0)
+        self._target = target
+        self._versions: dict[bool, tuple[MachineCode, Callable[..., int]]] = {}
+        self._calls = 0
+
+    def address(self) -> int:
+        return self._version(draft=False)[0].address("run")
+
+    def _version(self, *, draft: bool) -> tuple[MachineCode, Callable[..., int]]:
+        if draft not in self._versions:
+            code = MachineCode(self._text, self._target, draft=draft)
+            self._versions.setdefault(draft, (code, _RUN(code.address("run"))))
+        return self._versions[draft]
 
     def prepare(self) -> Array:
         """Start any helpers that are missing, as after a fork, and return the arena to use."""
@@ -77,8 +101,12 @@ class Program:
         return arena
 
     def run(self, tables: Array, steps: int) -> None:
+        # An epoch's short last batch is seldom worth the time that good code takes to compile.
+        self._calls += 1
+        is_rare = steps == 1 and self._calls * self.seconds < _SECONDS_FOR_A_DRAFT
+        _, run = self._version(draft=is_rare and False not in self._versions)
         arena = self.prepare()
-        if self._run(tables.ctypes.data, arena.ctypes.data, steps) != NO_FAILURE:
+        if run(address_of(tables), address_of(arena), steps) != NO_FAILURE:
             raise self.failure(arena)
 
     def failure(self, arena: Array) -> Exception:

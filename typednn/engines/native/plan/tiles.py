@@ -70,10 +70,8 @@ def _best_tile(
             total += math.prod(counts) * (
                 max(sums, 1.2 * loads, 1.5 * _LATENCY) + 0.1 * loads + 0.5
             )
-        # Each variant is more to compile, and must save some time to be worth it.
-        return (
-            total * (1 + 0.004 * (variants := math.prod(map(len, splits)))) + 200 * variants / depth
-        )
+        variants = math.prod(map(len, splits))  # each is more to compile, and must save some time
+        return total * (1 + 0.004 * variants) + 200 * variants / depth
 
     def fits(tile: Shape) -> bool:
         spare = min(operands(tile)) + 2 if registers > 8 else 0
