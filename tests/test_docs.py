@@ -4,6 +4,7 @@ import types
 
 import pytest
 
+import typednn as tn
 from tests.reference import ROOT
 
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -22,3 +23,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
         # Blank lines in front make a traceback point into the page.
         source = "\n" * text.count("\n", 0, block.start(1)) + block[1]
         exec(compile(source, str(page), "exec"), vars(module))
+
+
+def test_the_reference_lists_every_public_name():
+    listed = re.findall(r"`(\w+)", (ROOT / "docs/api.md").read_text("utf-8"))
+    assert set(tn.__all__) <= set(listed)
