@@ -13,6 +13,7 @@ from typednn.engines.native.emit.text import Function, Operand
 from typednn.engines.native.emit.vectors import Vectors, constant_vector, scalar_type
 from typednn.engines.native.plan.kernel import COUNTER, Access, Expr, Store
 
+_LINE = 64  # bytes
 _INDEX = np.dtype(np.int64)
 
 
@@ -45,9 +46,17 @@ class Place(NamedTuple):
 
     def lines(self, access: Access, cells: Sequence[Cell]) -> list[str]:
         """A pointer into each line of the cache that `cells` use."""
-        size = access.buffer.dtype.itemsize
-        distinct = {access.distance(cell.position) * size // 64: cell for cell in cells}
-        return [self.address(access, cell.position) for cell in distinct.values()]
+        size, axis = access.buffer.dtype.itemsize, len(cells[0].position) - 1
+        ends: dict[int, tuple[Shape, int]] = {}
+        for cell in cells:
+            ends.setdefault(access.distance(cell.position) * size // _LINE, (cell.position, 0))
+        if any(stride * size % _LINE for stride in access.strides if stride > 1):
+            # Each run then starts anywhere in a line, and may end in one more.
+            for cell in cells:
+                line = access.distance(cell.position) * size // _LINE
+                if line + 1 not in ends or ends[line + 1][1]:
+                    ends[line + 1] = cell.position, cell.lanes - 1
+        return [self.address(access, position, axis, lane) for position, lane in ends.values()]
 
     def address(self, access: Access, position: Shape, axis: int = 0, lane: int = 0) -> str:
         function, size = self.function, access.buffer.dtype.itemsize

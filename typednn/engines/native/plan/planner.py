@@ -91,7 +91,7 @@ def _in_chunks(graph: Graph, candidates: list[Node], tasks: int, target: Target)
     if not candidates:
         return graph
     batch = max(candidates, key=lambda node: node.size).shape[0]
-    if batch < max(tasks, 2):
+    if batch < 2:
         return graph
     batching = Batching(
         graph,
@@ -101,7 +101,7 @@ def _in_chunks(graph: Graph, candidates: list[Node], tasks: int, target: Target)
     )
     activations, shared, again = batching.traffic()
     work = _work(graph, target)
-    if not activations or shared > 8 * activations:  # better that each task has some of the weights
+    if not activations:
         return graph
 
     def cost(rows: int) -> float:
@@ -110,9 +110,16 @@ def _in_chunks(graph: Graph, candidates: list[Node], tasks: int, target: Target)
         in_use = activations * rows / batch + min(shared, target.cache_bytes / 2)
         missed = max(0.0, 1 - target.cache_bytes / in_use)
         each_chunk = (shared + again) / 16 + target.meeting_cycles / 32 * len(batching.needs)
-        ragged = 1.01 if batch % rows else 1  # a short last chunk is as much again to compile
+        ragged = 1.03 if batch % rows else 1  # a short last chunk is as much again to compile
         return ((work + missed * activations / 32) * busiest / batch + chunks * each_chunk) * ragged
 
     sizes = {math.ceil(batch / (tasks * round(1.1**power))) for power in range(200)}
     rows = min(sorted(sizes), key=cost)
-    return graph if rows == batch else batching.rewritten(rows)
+    # Without chunks each kernel is split instead: a task then reads only its share of the weights,
+    # but the tasks meet, and exchange activations, after every layer.
+    meetings = 2 * target.meeting_cycles * sum(bool(arithmetic(node)) for node in graph.nodes)
+    has_scan = any(node.op == "scan" for node in graph.nodes)  # which only chunks can split
+    by_kernel = (work + activations / 4 + shared / 16) / tasks + meetings
+    if rows == batch or (tasks > 1 and not has_scan and by_kernel < cost(rows)):
+        return graph
+    return batching.rewritten(rows)
