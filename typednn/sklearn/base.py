@@ -1,0 +1,277 @@
+"""What the classifier and the regressor share: their settings, and the call of `fit`."""
+
+import functools
+import itertools
+import math
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY, dataclass, field
+from numbers import Real
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from sklearn import neural_network
+from sklearn.base import BaseEstimator, is_regressor
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import train_test_split
+from sklearn.utils._param_validation import Interval
+from sklearn.utils.validation import (
+    _check_sample_weight,
+    check_is_fitted,
+    check_random_state,
+    column_or_1d,
+    validate_data,
+)
+
+from typednn.core.annotations import Array
+from typednn.core.record import replace
+from typednn.engines.protocol import Engine
+from typednn.layers.normalization import BatchNorm
+from typednn.sklearn.network import Network, draw_weights, network, outputs, parts_of
+from typednn.sklearn.objective import Objective, penalized_step
+from typednn.sklearn.progress import Progress
+from typednn.sklearn.solvers import AdamSolver, SGDSolver
+from typednn.sklearn.sparse import SparseBatches
+from typednn.training.errors import DivergedError, Interrupted
+from typednn.training.fit import fit
+from typednn.training.state import TrainState
+
+_SPARSE = ["csr", "csc"]
+_WORTH_COMPILING = 0.03  # seconds on NumPy
+
+
+class Samples(NamedTuple):
+    x: Any  # an array or a sparse matrix
+    y: Array  # as the loss takes it
+    weight: Array | None
+
+
+@dataclass(eq=False, repr=False)
+class BaseMLP(BaseEstimator):
+    """`coefs_` and `intercepts_` hold the weights: what is assigned to them is what is used."""
+
+    hidden_layer_sizes: int | Iterable[int] = (100,)
+    activation: str = "relu"
+    _: KW_ONLY
+    solver: str = "adam"
+    alpha: float = 0.0001
+    batch_size: int | str = "auto"
+    learning_rate: str = "constant"
+    learning_rate_init: float = 0.001
+    power_t: float = 0.5
+    max_iter: int = 200
+    shuffle: bool = True
+    random_state: int | np.random.RandomState | None = None
+    tol: float = 0.0001
+    verbose: int = False
+    warm_start: bool = False
+    momentum: float = 0.9
+    nesterovs_momentum: bool = True
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    beta_1: float = 0.9
+    beta_2: float = 0.999
+    epsilon: float = 1e-8
+    n_iter_no_change: float = 10
+    max_fun: int = 15000  # only lbfgs would read it
+    dropout: float = 0.0
+    batch_norm: bool = False
+
+    if TYPE_CHECKING:  # not fields
+        n_outputs_: int = field(init=False)
+        out_activation_: str = field(init=False)
+        loss_: float = field(init=False)
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **neural_network.MLPClassifier._parameter_constraints,
+        "dropout": [Interval(Real, 0, 1, closed="left")],
+        "batch_norm": ["boolean"],
+    }
+
+    @property
+    def model_(self) -> Network:
+        """The fitted network, up to but not including `out_activation_`."""
+        check_is_fitted(self)
+        return self._network()
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coefs_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _samples(self, x: Any, y: Any, weight: Array | None) -> Samples:
+        """Encodes the targets; also sets `n_outputs_` and `out_activation_`."""
+        raise NotImplementedError
+
+    def _score(self, model: Network, held_out: Samples) -> float:
+        raise NotImplementedError
+
+    def _network(self, *, is_sparse: bool = False) -> Network:
+        parts = self.coefs_, self.intercepts_, self._norms
+        return network(*parts, self.activation, self.dropout, is_sparse=is_sparse)
+
+    def _outputs(self, x: Any) -> Array:
+        return outputs(self.model_, validate_data(self, x, accept_sparse=_SPARSE, reset=False))
+
+    def _fit(self, x: Any, y: Any, weight: Any, *, is_partial: bool) -> Self:
+        if self.solver == "lbfgs":
+            raise ValueError("typednn does not offer solver='lbfgs': use 'adam' or 'sgd'")
+        if is_partial and self.early_stopping:
+            raise ValueError("partial_fit does not support early_stopping=True")
+        is_first = not (hasattr(self, "coefs_") and (self.warm_start or is_partial))
+        samples = self._samples(*self._validated(x, y, weight, is_first))
+        random = check_random_state(self.random_state)
+        sizes = [samples.x.shape[1], *self._hidden_sizes(), self.n_outputs_]
+        if is_first:
+            self._start(sizes, random, samples.x.dtype)
+        self._require_sizes(sizes)
+        validate = None
+        if self.early_stopping:
+            samples, held_out = self._split(samples, random)
+            validate = functools.partial(self._score, held_out=held_out)
+        # With `t_` in it, each warm start from one `random_state` still shuffles and drops anew.
+        seed = int(random.randint(2**31)) + (self.t_ << 31)
+        self._train(samples, validate, seed, is_partial)
+        return self
+
+    def _validated(self, x: Any, y: Any, weight: Any, reset: bool) -> tuple[Any, Any, Array | None]:
+        options = {"multi_output": True, "y_numeric": is_regressor(self)}
+        x, y = validate_data(
+            self, x, y, reset, accept_sparse=_SPARSE, dtype=(np.float64, np.float32), **options
+        )
+        if y.ndim == 2 and y.shape[1] == 1:
+            y = column_or_1d(y, warn=True)
+        if weight is not None:
+            weight = _check_sample_weight(weight, x, ensure_non_negative=True)
+        return x, y, weight
+
+    def _hidden_sizes(self) -> list[int]:
+        given = self.hidden_layer_sizes
+        sizes = list(given) if isinstance(given, Iterable) else [given]
+        if not all(isinstance(size, int | np.integer) and size > 0 for size in sizes):
+            raise ValueError(f"hidden_layer_sizes must be > 0 and whole, got {sizes}.")
+        return list(map(int, sizes))
+
+    def _start(self, sizes: list[int], random: np.random.RandomState, dtype: Any) -> None:
+        self.coefs_, self.intercepts_ = draw_weights(sizes, self.activation, random, dtype)
+        self._norms = [BatchNorm.init(n, dtype=dtype) for n in sizes[1:-1] if self.batch_norm]
+        self.n_layers_ = len(sizes)
+        self.n_iter_ = self.t_ = self._stalled_epochs = 0
+        self.loss_curve_: list[float] = []
+        self.best_loss_ = None if self.early_stopping else math.inf
+        self.validation_scores_: list[float] | None = None
+        self.best_validation_score_: float | None = None
+        self._solver_state: TrainState[Network] | None = None
+        self._seconds: dict[int, float] = {}
+
+    def _require_sizes(self, sizes: list[int]) -> None:
+        fitted = [np.shape(weight) for weight in self.coefs_], bool(self._norms)
+        wanted = list(itertools.pairwise(sizes)), bool(self.batch_norm and sizes[1:-1])
+        if fitted != wanted:
+            raise ValueError(
+                f"cannot go on from weights of shapes {fitted[0]} and batch_norm={fitted[1]}: "
+                f"these settings and data call for {wanted[0]} and batch_norm={wanted[1]}"
+            )
+
+    def _split(self, samples: Samples, random: np.random.RandomState) -> tuple[Samples, Samples]:
+        is_binary = self.out_activation_ == "logistic" and self.n_outputs_ == 1
+        train, held_out = train_test_split(
+            np.arange(len(samples.y)),
+            test_size=self.validation_fraction,
+            random_state=random,
+            stratify=samples.y if is_binary else None,
+        )
+        if len(held_out) < 2:
+            raise ValueError(
+                "The validation set is too small. Increase 'validation_fraction' "
+                "or the size of your dataset."
+            )
+        first, second = (
+            Samples._make(None if part is None else part[rows] for part in samples)
+            for rows in (train, held_out)
+        )
+        return first, second
+
+    def _train(
+        self,
+        samples: Samples,
+        validate: Callable[[Network], float] | None,
+        seed: int,
+        is_partial: bool,
+    ) -> None:
+        x, y, weight = samples
+        size, epochs = self._batch_size(len(y)), 1 if is_partial else int(self.max_iter)
+        is_sparse = not isinstance(x, np.ndarray)
+        start = self._state(self._network(is_sparse=is_sparse), seed, is_partial)
+        progress = Progress(self, len(y), validate)
+        run = functools.partial(
+            fit,
+            start,
+            epochs=epochs,
+            callback=progress,
+            progress=False,
+            step=penalized_step,
+            engine=self._engine(len(y), size, epochs),
+        )
+        self.n_iter_ = 0
+        try:
+            if is_sparse:
+                smallest = BatchNorm.min_batch_size if self._norms else 1
+                order = seed if self.shuffle else None
+                state, _ = run(SparseBatches(x, y, weight, size, smallest, order))
+            else:
+                state, _ = run(x, y, sample_weight=weight, batch_size=size, shuffle=self.shuffle)
+        except Interrupted as interruption:
+            state = interruption.state
+            warnings.warn("Training interrupted by user.", stacklevel=2)
+        except DivergedError as error:
+            raise ValueError(
+                "Solver produced non-finite parameter weights. The input data may contain large "
+                "values and need to be preprocessed, or learning_rate_init may be too high."
+            ) from error
+        self._solver_state = state
+        kept = (progress.best or start.model) if validate else state.model
+        self.coefs_, self.intercepts_, self._norms = parts_of(kept)
+        if not is_partial and self.n_iter_ == epochs and not progress.has_converged:
+            warnings.warn(
+                f"Stochastic Optimizer: Maximum iterations ({epochs}) reached and the "
+                "optimization hasn't converged yet.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+
+    def _batch_size(self, rows: int) -> int:
+        if isinstance(self.batch_size, str):
+            return min(200, rows)
+        if self.batch_size > rows:
+            warnings.warn(
+                "Got `batch_size` larger than sample size. It is going to be clipped", stacklevel=2
+            )
+        return min(int(self.batch_size), rows)
+
+    def _state(self, model: Network, seed: int, is_partial: bool) -> TrainState[Network]:
+        """Only `partial_fit` goes on with the solver as the last call left it."""
+        objective = Objective.of(self.out_activation_, self.n_outputs_, self.alpha)
+        if is_partial and self._solver_state is not None:
+            return replace(self._solver_state, model=model, loss=objective)
+        rate = float(self.learning_rate_init)
+        solver = (
+            SGDSolver(rate, self.momentum, bool(self.nesterovs_momentum))
+            if self.solver == "sgd"
+            else AdamSolver(rate, betas=(self.beta_1, self.beta_2), eps=float(self.epsilon))
+        )
+        return TrainState.init(model, objective, solver, seed=seed)
+
+    def _engine(self, rows: int, batch_size: int, epochs: int) -> Engine:
+        """NumPy, until this estimator's work on data of this size is worth compiling for.
+
+        The time is reckoned and not measured, so the same calls always give the same bits.
+        """
+        weights = sum(weight.size for weight in self.coefs_)
+        step = 2e-4 + weights * (2e-8 + batch_size * 1e-10)
+        spent = self._seconds.get(rows, 0) + epochs * math.ceil(rows / batch_size) * step
+        self._seconds[rows] = spent
+        return "native" if spent >= _WORTH_COMPILING else "numpy"

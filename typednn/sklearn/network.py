@@ -1,0 +1,70 @@
+"""Between scikit-learn's lists of weights and a typednn model."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from typednn.core.annotations import Array, DType
+from typednn.layers.activations import ReLU, Sigmoid, Tanh
+from typednn.layers.dropout import Dropout
+from typednn.layers.linear import Linear
+from typednn.layers.normalization import BatchNorm
+from typednn.layers.protocol import Layer
+from typednn.layers.sequential import Sequential
+from typednn.sklearn.sparse import SparseLinear
+from typednn.training.evaluate import predict
+
+Network: TypeAlias = Sequential[*tuple[Any, ...]]
+
+_ACTIVATIONS: dict[str, Callable[[], Layer]] = {"relu": ReLU, "tanh": Tanh, "logistic": Sigmoid}
+
+
+def draw_weights(
+    sizes: Sequence[int], activation: str, random: np.random.RandomState, dtype: DType
+) -> tuple[list[Array], list[Array]]:
+    """Glorot's uniform weights and biases, the very ones that scikit-learn draws for a seed."""
+    weights, biases = [], []
+    for shape in itertools.pairwise(sizes):
+        bound = math.sqrt((2 if activation == "logistic" else 6) / sum(shape))
+        weights.append(random.uniform(-bound, bound, shape).astype(dtype, copy=False))
+        biases.append(random.uniform(-bound, bound, shape[1]).astype(dtype, copy=False))
+    return weights, biases
+
+
+def network(
+    weights: Sequence[Array],
+    biases: Sequence[Array],
+    norms: Sequence[BatchNorm],
+    activation: str,
+    dropout: float,
+    *,
+    is_sparse: bool = False,
+) -> Network:
+    """Each hidden layer is linear, then its norm if any, the activation and dropout."""
+    layers: list[Layer] = []
+    for index, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
+        if index:
+            layers += norms[index - 1 : index]
+            layers += [] if activation == "identity" else [_ACTIVATIONS[activation]()]
+            layers += [Dropout(float(dropout))] if dropout else []
+        layers.append((SparseLinear if is_sparse and not index else Linear)(weight, bias[None]))
+    return Sequential(tuple(layers))
+
+
+def parts_of(model: Network) -> tuple[list[Array], list[Array], list[BatchNorm]]:
+    """What `network` takes, as arrays that users may write to."""
+    linear = [layer for layer in model.layers if isinstance(layer, Linear | SparseLinear)]
+    norms = [layer for layer in model.layers if isinstance(layer, BatchNorm)]
+    return [x.weight.copy() for x in linear], [x.bias[0].copy() for x in linear], norms
+
+
+def outputs(model: Network, x: Any) -> Array:
+    """In evaluation mode. SciPy takes a sparse matrix through the first layer."""
+    if isinstance(x, np.ndarray):
+        return predict(model, x)
+    first, *others = model.layers
+    hidden: Array = (x @ first.weight + first.bias).astype(first.weight.dtype, copy=False)
+    return predict(Sequential(tuple(others)), hidden) if others else hidden

@@ -1,0 +1,67 @@
+"""The regressor."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin, _fit_context
+from sklearn.metrics import r2_score
+from sklearn.utils._param_validation import StrOptions
+
+from typednn.core.annotations import Array
+from typednn.sklearn.base import BaseMLP, Samples
+from typednn.sklearn.network import Network, outputs
+
+
+@dataclass(eq=False, repr=False)
+class _LossFirst:
+    """The fields of the last base come first, and scikit-learn's regressor starts with this."""
+
+    loss: str = "squared_error"
+
+
+@dataclass(eq=False, repr=False)
+class MLPRegressor(RegressorMixin, BaseMLP, _LossFirst):
+    """`sklearn.neural_network.MLPRegressor`, for the solvers "adam" and "sgd".
+
+    It also takes `dropout` and `batch_norm`, and has the typednn model as `model_`.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **BaseMLP._parameter_constraints,
+        "loss": [StrOptions({"squared_error", "poisson"})],
+    }
+
+    @_fit_context(prefer_skip_nested_validation=True)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train on a number for each sample, or on a row of several."""
+        return self._fit(X, y, sample_weight, is_partial=False)
+
+    @_fit_context(prefer_skip_nested_validation=True)
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train for one epoch."""
+        return self._fit(X, y, sample_weight, is_partial=True)
+
+    def predict(self, X: Any) -> Array:
+        predictions = self._predictions(self._outputs(X))
+        return predictions.ravel() if predictions.shape[1] == 1 else predictions
+
+    def _predictions(self, raw: Array) -> Array:
+        predictions: Array = np.exp(raw) if self.out_activation_ == "exp" else raw.copy()
+        return predictions
+
+    def _samples(self, x: Any, y: Any, weight: Array | None) -> Samples:
+        targets = y if isinstance(y, np.ndarray) else y.toarray()
+        targets = targets.reshape(len(targets), -1).astype(x.dtype, copy=False)
+        if self.loss == "poisson" and targets.min() < 0:
+            raise ValueError(f"loss='poisson' takes no negative target, but y has {targets.min()}")
+        self.out_activation_ = "exp" if self.loss == "poisson" else "identity"
+        self.n_outputs_ = targets.shape[1]
+        return Samples(x, targets, weight)
+
+    def _score(self, model: Network, held_out: Samples) -> float:
+        predictions = self._predictions(outputs(model, held_out.x))
+        if not np.isfinite(predictions).all():
+            return math.nan
+        return r2_score(held_out.y, predictions, sample_weight=held_out.weight)
