@@ -40,4 +40,5 @@ def test_a_nan_reaches_only_the_windows_that_hold_it():
     layer = tn.Conv2d.init(32, 32, 3, padding=1, rng=0)
     x = np.random.default_rng(0).standard_normal((2, 14, 14, 32), np.float32)
     x[0, 4, 7, 3] = np.nan
-    np.testing.assert_allclose(tn.jit(tn.predict)(layer, x), tn.predict(layer, x), atol=1e-5)
+    found, expected = tn.jit(tn.forward)(layer, x)[0], tn.forward(layer, x)[0]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
