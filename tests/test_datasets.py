@@ -66,3 +66,31 @@ def test_a_split_that_makes_no_sense_is_refused():
         split(np.arange(5), np.arange(5), 0.01)
     with pytest.raises(ValueError, match="fraction must be"):
         split(np.arange(5), np.arange(5), 20)
+
+
+@pytest.mark.parametrize("shape", [(100,), (100, 1)])
+@pytest.mark.parametrize("seed", range(4))
+def test_whole_floats_and_columns_are_labels_too(shape, seed):
+    y = np.repeat([0.0, 1.0], [80, 20]).reshape(shape)
+    assert split(y, y, rng=seed)[1][1].sum() == 4
+
+
+def test_rare_values_are_held_out_as_often_as_common_ones():
+    y = np.concatenate([np.arange(400) // 4, np.arange(100, 500)])
+    is_rare = split(y, y)[1][1] >= 100
+    assert is_rare.sum() == 80
+
+
+@tn.record
+class Pair:
+    first: np.ndarray
+    second: np.ndarray
+
+
+@pytest.mark.parametrize("join", [Pair, lambda a, b: (a, b), lambda a, b: {"a": a, "b": b}])
+@pytest.mark.parametrize("rows", [2, 10])
+def test_several_arrays_are_split_by_the_same_rows(join, rows):
+    y = np.arange(rows)
+    for x, kept in split(join(y + 1, y + 2), y, 0.5):
+        assert type(x) is type(join(y, y))
+        assert np.array_equal(list(tn.leaves(x).values()), [kept + 1, kept + 2])

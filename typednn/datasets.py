@@ -1,16 +1,27 @@
 """Small made-up data sets, and splitting data for validation."""
 
-from typing import Any
+from operator import itemgetter
+from typing import Any, Protocol, TypeVar, overload
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from typednn.core.annotations import Array, Float, Int
 from typednn.core.errors import ShapeError
+from typednn.core.nodes import children, is_array, is_record
 from typednn.core.settings import require_count, require_range
+from typednn.core.tree import leaves, map_leaves, with_children
 from typednn.ops.random import Seed
 
 __all__ = ["sine", "spiral", "split", "xor"]
+
+X = TypeVar("X")
+Y = TypeVar("Y")
+
+
+class _Table(Protocol):
+    """An array, a data frame or a series."""
+
+    def __array__(self) -> Array: ...
 
 
 def spiral(
@@ -48,47 +59,73 @@ def sine(
     return x.astype(np.float32), y.astype(np.float32)
 
 
+@overload
 def split(
-    x: ArrayLike,
-    y: ArrayLike,
-    fraction: float = 0.2,
+    x: _Table | list[Any],
+    y: _Table | list[Any],
+    fraction: float = ...,
     *,
-    stratify: bool | None = None,
-    rng: Seed = 0,
-) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    stratify: bool | None = ...,
+    rng: Seed = ...,
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]: ...
+@overload
+def split(
+    x: X, y: Y, fraction: float = ..., *, stratify: bool | None = ..., rng: Seed = ...
+) -> tuple[tuple[X, Y], tuple[X, Y]]: ...
+def split(
+    x: Any, y: Any, fraction: float = 0.2, *, stratify: bool | None = None, rng: Seed = 0
+) -> Any:
     """`(x_train, y_train), (x_held, y_held)`, with a random `fraction` of the rows held out.
 
-    With `stratify`, each class gives its share. That is the default when `y` holds one label a
-    row: integers, booleans or text.
+    `x` and `y` may be tuples, dictionaries or records of arrays. With `stratify`, each class gives
+    its share. That is the default when `y` holds one label a row: a whole number, boolean or text.
     """
-    x, y = np.asarray(x), np.asarray(y)
-    if not x.ndim or x.shape[:1] != y.shape[:1]:
+    x, y = _as_arrays(x), _as_arrays(y)
+    shapes = [array.shape for array in leaves((x, y)).values()]
+    if not all(shapes) or len({shape[0] for shape in shapes}) != 1:
         raise ShapeError(
-            f"x and y must have the same number of rows, not shapes {x.shape} and {y.shape}"
+            "x and y must have the same number of rows, "
+            f"not shapes {' and '.join(map(str, shapes))}"
         )
+    rows = shapes[0][0]
     require_range("fraction", fraction, 0, 1)
-    count = round(fraction * len(x))
-    if not 0 < count < len(x):
-        raise ValueError(f"a fraction of {fraction} of {len(x)} rows leaves one side empty")
+    count = round(fraction * rows)
+    if not 0 < count < rows:
+        raise ValueError(f"a fraction of {fraction} of {rows} rows leaves one side empty")
+    if stratify and not is_array(y):
+        raise ValueError("stratify needs y to be one array")
     generator = np.random.default_rng(rng)
-    order = generator.permutation(len(x))
-    if stratify or (stratify is None and y.ndim == 1 and y.dtype.kind != "f"):
+    order = generator.permutation(rows)
+    if stratify or (stratify is None and _holds_labels(y)):
         held = _shares_of_each_class(y[order], count, generator)
     else:
-        held = np.arange(len(x)) < count
-    return (x[order[~held]], y[order[~held]]), (x[order[held]], y[order[held]])
+        held = np.arange(rows) < count
+    return tuple(map_leaves(itemgetter(order[side]), (x, y)) for side in (~held, held))
+
+
+def _as_arrays(data: Any) -> Any:
+    """A list holds rows, as does a tuple of plain values. Any other container holds arrays."""
+    parts = [] if isinstance(data, list) else [part for _, part in children(data) or ()]
+    if is_record(data) or (parts and not any(map(np.isscalar, parts))):
+        return data if is_record(data) else with_children(data, list(map(_as_arrays, parts)))
+    return np.asarray(data)
+
+
+def _holds_labels(y: Any) -> bool:
+    is_one_a_row = is_array(y) and y.size == len(y)
+    return is_one_a_row and (y.dtype.kind != "f" or bool((y == np.floor(y)).all()))
 
 
 def _shares_of_each_class(labels: Array, count: int, generator: np.random.Generator) -> Array:
-    """Marks `count` rows. Those left over by rounding down go to the classes that lost the most."""
-    rows_are_labels: dict[str, Any] = {"axis": 0} if labels.ndim > 1 else {}
+    """Marks `count` rows. Each class gives its share, rounded up or down."""
+    rows_are_labels: dict[str, Any] = {"axis": 0} if labels.size > len(labels) else {}
     _, classes, sizes = np.unique(
         labels, return_inverse=True, return_counts=True, **rows_are_labels
     )
-    shares, lost = np.divmod(sizes * count, len(labels))
-    neediest = np.lexsort((generator.random(len(sizes)), -lost))
-    shares[neediest[: count - shares.sum()]] += 1
-    by_class = np.argsort(classes, kind="stable")
+    # Rounding the running total from a random start favours neither common classes nor rare ones.
+    totals = (np.cumsum(sizes) * count + generator.integers(len(labels))) // len(labels)
+    shares = np.diff(totals, prepend=0)
+    by_class = np.argsort(classes.ravel(), kind="stable")
     rank = np.arange(len(labels)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     held = np.empty(len(labels), bool)
     held[by_class] = rank < np.repeat(shares, sizes)
