@@ -202,3 +202,42 @@ def test_binary_accuracy_goes_by_weight(engine):
     arguments = tn.sequential(), tn.BinaryCrossEntropy(), logits, targets
     assert tn.evaluate(*arguments, engine=engine)["accuracy"] == pytest.approx(2 / 3)
     assert tn.evaluate(*arguments, sample_weight=[1, 1, 6], engine=engine)["accuracy"] == 0.25
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("logits", "label", "loss", "grad"),
+    [
+        ([INF, 0], 0, 0, [0, 0]),
+        ([INF, -INF], 0, 0, [0, 0]),
+        ([INF, -INF], 1, INF, [1, -1]),
+        ([INF, INF], 1, np.log(2), [0.5, -0.5]),
+        ([-INF, -INF], 1, INF, [0, -1]),
+        ([INF, 0], -100, 0, [0, 0]),
+        ([-INF, -INF], -100, 0, [0, 0]),
+    ],
+)
+def test_cross_entropy_of_infinite_logits(engine, dtype, logits, label, loss, grad):
+    found = tn.jit(cross_entropy, engine=engine)(np.array([logits], dtype), np.array([label]))
+    assert_close(found, (np.array(loss), np.array([grad])))
+
+
+def cross_entropy(logits, targets):
+    loss, cache = tn.CrossEntropy().forward(logits, targets)
+    return loss, tn.CrossEntropy().backward(cache)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_cross_entropy_hides_no_nan_and_takes_no_negative_probability(engine):
+    compiled = tn.jit(cross_entropy, engine=engine)
+    assert np.isnan(compiled(np.array([[np.nan, 0]]), np.array([1]))[0])
+    with pytest.raises(ValueError, match=r"probabilities, so cannot hold -1\.0"):
+        compiled(np.zeros((1, 2)), np.array([[1.0, -1.0]]))
+
+
+def test_the_advice_to_reshape_suits_the_whole_data_and_not_just_a_batch():
+    state = tn.TrainState.init(tn.mlp([2, 1], rng=0), tn.MSE(), tn.SGD(0.1))
+    with pytest.raises(tn.ShapeError, match=r"any number of rows: reshape\(-1, 1\)"):
+        tn.fit(state, normal(100, 2), normal(100))

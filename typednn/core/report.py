@@ -96,7 +96,10 @@ def reshape_advice(name: str, found: dims.PartialShape, expected: dims.PartialSh
     """What to do about shapes that differ only in axes of size 1."""
     if [n for n in found if n != 1] != [n for n in expected if n != 1]:
         return []
-    return [f"Did you mean {name}.reshape({', '.join(map(str, expected)) or '()'})?"]
+    advice = f"Did you mean {name}.reshape({', '.join(map(str, expected)) or '()'})?"
+    if found and found[:1] == expected[:1]:  # it may be one batch of longer data
+        advice += f" For any number of rows: reshape({', '.join(map(str, (-1, *expected[1:])))})."
+    return [advice]
 
 
 def _marked_arguments(init: Any) -> list[str | None]:

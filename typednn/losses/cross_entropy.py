@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 else:
     ClassWeight = Float[Array, "classes"]  # `__post_init__` makes an array of a list
 
+_LARGEST = {info.bits // 8: info.max for info in map(np.finfo, "efgd")}  # by size in bytes
+
 
 @record
 class CrossEntropyCache:
@@ -54,9 +56,12 @@ class CrossEntropy:
         wanted, row_weight, total_weight = self._weigh(targets, weight, logits)
         if weight is not None:
             logits = np.where(row_weight != 0, logits, 0)  # padding may hold anything
-        shifted = logits - logits.max(axis=-1, keepdims=True)
+        # The three limits keep inf - inf and 0 / 0 out of rows with infinite logits.
+        largest = _LARGEST[logits.itemsize]
+        logits = np.minimum(logits, largest)
+        shifted = logits - np.maximum.reduce(logits, axis=-1, keepdims=True, initial=-largest)
         exp = np.exp(shifted)
-        total = exp.sum(axis=-1, keepdims=True)
+        total = np.add.reduce(exp, axis=-1, keepdims=True, initial=1e-20)
         surprise = np.log(total) - shifted
         loss = per_weight(weighted(surprise, wanted).sum(), total_weight)
         return loss, CrossEntropyCache(exp * (row_weight / total) - wanted, total_weight)
@@ -102,6 +107,7 @@ class CrossEntropy:
             total_weight = row_weight.sum()
         else:
             wanted = weighted(targets.astype(dtype), weight)
+            require(wanted >= 0, "targets are probabilities, so cannot hold {}", targets)
             row_weight = wanted.sum(axis=-1, keepdims=True)
             total_weight = (np.ones(shape[:-1], dtype) if weight is None else weight).sum()
 

@@ -30,8 +30,19 @@ def _reduce(op: str, x: Any, axis: Any, keepdims: bool, dtype: Any, result: Any 
     return computed(emit(op, (node,), shape, result or dtype, axes=axes, keepdims=bool(keepdims)))
 
 
-def _total(op: str, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    return _reduce(op, a, axis, keepdims, np.zeros(1, a.dtype).sum(dtype=dtype).dtype)
+def _total(
+    op: str,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+) -> Any:
+    total = _reduce(op, a, axis, keepdims, np.zeros(1, a.dtype).sum(dtype=dtype).dtype)
+    if initial is None:
+        return total
+    return (np.add if op == "sum" else np.multiply)(total, total.dtype.type(initial))
 
 
 def _extreme(
@@ -40,7 +51,7 @@ def _extreme(
     if initial is None:
         return _reduce(op, a, axis, keepdims, a.dtype)
     if not _count(a, axis):
-        return _total("sum", a, axis, a.dtype, keepdims=keepdims) + a.dtype.type(initial)
+        return _total("sum", a, axis, a.dtype, keepdims=keepdims, initial=initial)
     combine = np.maximum if op == "max" else np.minimum
     return combine(_reduce(op, a, axis, keepdims, a.dtype), a.dtype.type(initial))
 
