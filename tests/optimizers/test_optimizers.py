@@ -218,3 +218,11 @@ def test_swept_settings_share_compiled_code():
         for n in (1, 2)
     )
     assert signature(first) == signature(second)
+
+
+def test_accumulate_takes_a_plain_number_as_a_weight():
+    model = tn.mlp([1, 1], rng=0)
+    state = tn.TrainState.init(model, tn.MSE(), tn.Accumulate(tn.SGD(1.0), 2))
+    for fill, weight in (np.ones_like, 3), (np.zeros_like, 1):
+        state = tn.apply_gradients(state, tn.map_leaves(fill, model), weight=weight)
+    assert state.model.layers[0].bias == -0.75

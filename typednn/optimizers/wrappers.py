@@ -75,7 +75,7 @@ class Accumulate(Generic[Inner]):
     def update(
         self, params: Parameters, grads: Parameters, state: Accumulated, step: Step
     ) -> tuple[Parameters, Accumulated]:
-        weight = np.ones(()) if step.weight is None else step.weight
+        weight = np.ones(()) * (1 if step.weight is None else step.weight)
         total_weight = state.weight + weight
         totals = {p: state.totals[p] + weight.astype(g.dtype) * g for p, g in grads.items()}
         divisor = total_weight + (total_weight == 0)
