@@ -12,12 +12,14 @@ from typednn.core.memo import Memo
 from typednn.core.nodes import children, is_array
 from typednn.core.seal import sealer
 from typednn.core.signature import signature
+from typednn.core.verify import advise_init
 
 T = TypeVar("T")
 Role: TypeAlias = Literal["weight", "no_decay", "state"]
 
 # The library's own records. Saved files know them by these names, whichever module they are in.
 BUILT_IN: dict[str, type] = {}
+BUILT_IN_TYPES: set[type] = set()
 
 _variants: Memo[Hashable, Hashable] = Memo(16384)
 
@@ -63,6 +65,7 @@ def record(cls: type[T]) -> type[T]:
             setattr(cls, name, method)
     if cls.__module__.startswith("typednn."):
         BUILT_IN[cls.__name__] = cls
+        BUILT_IN_TYPES.add(cls)
     return cls
 
 
@@ -76,7 +79,11 @@ def _initializer(cls: Any, is_handwritten: bool) -> Callable[..., None]:
         return seal
 
     def initialize(self: Any, /, *args: Any, **kwargs: Any) -> None:
-        set_fields(self, *args, **kwargs)
+        try:
+            set_fields(self, *args, **kwargs)
+        except TypeError as error:
+            advise_init(error, cls, args[0] if args else None)
+            raise
         if extra := vars(self).keys() - {*self._field_names, "_signature"}:
             raise TypeError(
                 f"{cls.__name__} sets {min(extra)!r}, which is not one of its fields, so "

@@ -13,7 +13,7 @@ from typednn.core.annotations import Array, DType, Shape
 from typednn.core.freeze import FrozenDict, FrozenList
 from typednn.core.memo import Memo
 from typednn.core.nodes import children, is_array, is_record
-from typednn.core.record import Role
+from typednn.core.record import BUILT_IN_TYPES, Role
 from typednn.core.signature import Unhashable, signature
 
 
@@ -46,8 +46,10 @@ class Structure:
         self._arrays: list[str] = []
         self._locals = itertools.count()
         result = self._visit(tree, "tree", "", "weight", in_record=False)
-        # The dtype of the first floating-point array, which stands for a model's.
-        self.precision = next((leaf.dtype for leaf in self.leaves if leaf.dtype.kind == "f"), None)
+        floats = [leaf for leaf in self.leaves if leaf.dtype.kind == "f"]
+        self.precision = floats[0].dtype if floats else None  # the first stands for a model's
+        self.trained = [leaf.path for leaf in floats if leaf.role != "state"]
+        self.is_built_in = is_record(tree) and self.classes <= BUILT_IN_TYPES
         flatten = ["def flatten(tree):", *self._reads, f"return [{', '.join(self._arrays)}]"]
         build = ["def build(arrays):", *self._writes, f"return {result}"]
         exec("\n".join([*self._once, "\n ".join(flatten), "\n ".join(build)]), self._names)

@@ -55,7 +55,18 @@ def array_entries(record: Any) -> list[Entry]:
 
 
 def verify_record(record: Any) -> None:
-    _verify(_leaf_items(field_items(record)), lambda: type(record).__name__, None, {})
+    items = _leaf_items(field_items(record))
+    try:
+        _verify(items, lambda: type(record).__name__, None, {})
+    except TypeCheckError as error:
+        advise_init(error, type(record), items[0].value)
+        raise
+
+
+def advise_init(error: Exception, cls: type, first_argument: object) -> None:
+    """`Linear(2, 3)` is how other libraries draw parameters."""
+    if type(first_argument) is int and hasattr(cls, "init") and hasattr(cls, "forward"):
+        error.args = (f"{error}\nDid you mean {cls.__name__}.init({first_argument}, ...)?",)
 
 
 def verify_call(

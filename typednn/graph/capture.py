@@ -111,15 +111,16 @@ def capture_pure(function: Callable[..., Any], *arguments: Any) -> Captured:
     states = _random_states(before.generators)
     try:
         captured = capture(function, *arguments)
-    finally:
-        if leaked := Outside(involved).holds_symbolic_array:
-            before.restore()
-    if leaked:
-        raise TraceError(_LEAK.format(names))
-    if _random_states(before.generators) != states or fingerprint(captured.graph) != fingerprint(
-        capture(function, *arguments).graph
-    ):
-        raise TraceError(_RANDOM.format(names))
+        if Outside(involved).holds_symbolic_array:
+            raise TraceError(_LEAK.format(names))
+        has_drawn = _random_states(before.generators) != states
+        if has_drawn or fingerprint(captured.graph) != fingerprint(
+            capture(function, *arguments).graph
+        ):
+            raise TraceError(_RANDOM.format(names))
+    except BaseException:
+        before.restore()  # a run on NumPy may follow, and must not find the user's counters moved
+        raise
     captured.outside = Outside(involved) or None
     return captured
 

@@ -1,6 +1,6 @@
 """Reading a sequence both ways, and taking what is known at its end."""
 
-from typing import Any, Generic, Self, TypeVar
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 
@@ -13,7 +13,13 @@ from typednn.core.record import assemble, field, record, replace
 from typednn.core.running import describe_layer
 from typednn.layers.context import Context
 from typednn.layers.masks import only, real_positions, real_rows
-from typednn.layers.protocol import Layer, refuse_shared_parameters, require_layer
+from typednn.layers.protocol import (
+    Layer,
+    backward_apart,
+    forward_apart,
+    refuse_shared_parameters,
+    require_layer,
+)
 from typednn.layers.shapes import common_shape, joined_shape, require_gradient
 
 Forwards = TypeVar("Forwards", bound=Layer, covariant=True)
@@ -48,10 +54,8 @@ class Bidirectional(Generic[Forwards, Backwards]):
     ) -> tuple[Float[Array, "batch time out"], BidirectionalCache]:
         real = real_positions(self, ctx, x.shape[:2])
         mirrored = ctx.child("backwards").with_mask(None if real is None else real[:, ::-1, 0])
-        ahead: Any
-        behind: Any
-        ahead, cache = self.forwards.forward(x, ctx.child("forwards"))
-        behind, mirrored_cache = self.backwards.forward(x[:, ::-1], mirrored)
+        ahead, cache = forward_apart(self.forwards, x, ctx.child("forwards"))
+        behind, mirrored_cache = forward_apart(self.backwards, x[:, ::-1], mirrored)
         y = np.concatenate([ahead, behind[:, ::-1]], axis=-1)
         return y, BidirectionalCache(cache, mirrored_cache, y.shape)
 
@@ -61,9 +65,8 @@ class Bidirectional(Generic[Forwards, Backwards]):
     ) -> tuple[Float[Array, "batch time in"], "Bidirectional[Forwards, Backwards]"]:
         require_gradient(self, grad, cache.shape)
         grad_ahead, grad_behind = np.split(grad, 2, axis=-1)
-        behind: Any
-        ahead, forwards = self.forwards.backward(cache.forwards, grad_ahead)
-        behind, backwards = self.backwards.backward(cache.backwards, grad_behind[:, ::-1])
+        ahead, forwards = backward_apart(self.forwards, cache.forwards, grad_ahead)
+        behind, backwards = backward_apart(self.backwards, cache.backwards, grad_behind[:, ::-1])
         return ahead + behind[:, ::-1], assemble(type(self), [forwards, backwards])
 
     def wired(self, two_way: bool) -> tuple[Self, bool]:

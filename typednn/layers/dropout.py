@@ -5,6 +5,7 @@ from typednn.core.checked import checked
 from typednn.core.record import record
 from typednn.core.settings import require_range
 from typednn.layers.context import Context
+from typednn.layers.masks import only
 
 
 @record
@@ -41,4 +42,4 @@ def draw_kept(x: Array, rate: float, ctx: Context) -> Array | None:
 
 
 def dropped(x: Array, kept: Array | None, rate: float) -> Array:
-    return x if kept is None else x * kept * (1 / (1 - rate) if rate < 1 else 0)
+    return x if kept is None else only(kept, x) * (1 / (1 - rate) if rate < 1 else 0)

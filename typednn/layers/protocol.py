@@ -10,8 +10,10 @@ from typednn.core.checked import require_cache
 from typednn.core.nodes import is_array, is_layer, walk
 from typednn.core.structure import structure_of
 from typednn.core.tree import map_leaves
+from typednn.core.verify import describe
 from typednn.layers.context import Context
 from typednn.layers.masks import only, real_elements
+from typednn.layers.results import both_gradients, output_and_cache
 
 Cache = TypeVar("Cache")
 Output = TypeVar("Output")
@@ -52,11 +54,18 @@ def forward(
     Floating-point inputs and outputs take the dtype of the layer's parameters. Padding becomes
     zero: a NaN there would reach the weights' gradients, even when multiplied by zero.
     """
-    if ctx and ctx.mask is not None and isinstance(x, np.ndarray) and x.dtype.kind == "f":
+    layout = structure_of(layer)
+    if not hasattr(layer, "forward"):
+        require_layer("the model", layer)
+    if ctx is None:
+        ctx = _evaluation()
+    elif not isinstance(ctx, Context):
+        raise TypeError(f"ctx must be state.context() or a tn.Context, but is {describe(ctx)}")
+    if ctx.mask is not None and isinstance(x, np.ndarray) and x.dtype.kind == "f":
         x = only(real_elements(layer, ctx, x), x)
-    dtype = structure_of(layer).precision
-    y, cache = layer.forward(_in_precision(dtype, x), ctx or _evaluation())
-    return _in_precision(dtype, y), cache
+    x = _in_precision(layout.precision, x)
+    y, cache = layer.forward(x, ctx) if layout.is_built_in else forward_apart(layer, x, ctx)
+    return _in_precision(layout.precision, y), cache
 
 
 def backward(
@@ -66,10 +75,33 @@ def backward(
     if cache is None:
         require_cache(layer)
     layout = structure_of(layer)
-    grad_x, grads = layer.backward(cache, _in_precision(layout.precision, grad))
+    grad = _in_precision(layout.precision, grad)
+    grad_x, grads = (
+        layer.backward(cache, grad) if layout.is_built_in else backward_apart(layer, cache, grad)
+    )
     if structure_of(grads) is not layout:  # such as after dividing by `np.sqrt(4)`, a float64
         grads = _in_precision(layout.precision, grads)
     return _in_precision(layout.precision, grad_x), grads
+
+
+def forward_apart(layer: Any, x: Any, ctx: Context) -> tuple[Any, Any]:
+    """`layer.forward`, for a caller that still needs `x`: a user's layer may write to its input."""
+    if structure_of(layer).is_built_in:
+        result: tuple[Any, Any] = layer.forward(x, ctx)
+        return result
+    return output_and_cache(layer, x, ctx, layer.forward(_copied(x), ctx))
+
+
+def backward_apart(layer: Any, cache: Any, grad: Any) -> tuple[Any, Any]:
+    """`layer.backward`, for a caller that still needs `grad`."""
+    if structure_of(layer).is_built_in:
+        result: tuple[Any, Any] = layer.backward(cache, grad)
+        return result
+    return both_gradients(layer, layer.backward(cache, _copied(grad)))
+
+
+def _copied(data: Any) -> Any:
+    return map_leaves(lambda x: x.copy(), data)
 
 
 def output_mask(layer: object, mask: Array | None) -> Array | None:
@@ -95,6 +127,8 @@ def require_layer(name: str, layer: object) -> None:
     if isinstance(layer, type):
         advice = ".init(...)" if hasattr(layer, "init") else "()"
         raise TypeError(f"{name} is a class: did you mean {layer.__name__}{advice}?")
+    if is_layer(getattr(layer, "model", None)) and not is_layer(layer):
+        raise TypeError(f"{name} is a {type(layer).__name__}: did you mean its .model?")
     if not (is_layer(layer) and hasattr(layer, "backward")):
         raise TypeError(
             f"{name} is of type {type(layer).__name__}, "

@@ -11,12 +11,13 @@ from typednn.core.annotations import Array
 from typednn.core.checked import require_cache
 from typednn.core.errors import ShapeError
 from typednn.core.flow import Flow, flow_through
-from typednn.core.record import assemble, record, replace
+from typednn.core.record import BUILT_IN_TYPES, assemble, record, replace
 from typednn.core.running import layer_path
 from typednn.layers.activations import ReLU
 from typednn.layers.context import Context
 from typednn.layers.linear import Linear
 from typednn.layers.protocol import Layer, output_mask, refuse_shared_parameters, require_layer
+from typednn.layers.results import both_gradients, output_and_cache
 from typednn.layers.wiring import wired
 from typednn.ops.random import Seed
 
@@ -50,9 +51,11 @@ class Sequential(Generic[*Layers]):
         caches = []
         for index, layer in enumerate(self._layers):
             try:
-                x, cache = layer.forward(x, ctx.child(index))
+                result: Any = layer.forward(x, ctx.child(index))
             except ShapeError as error:
                 raise self._with_origin(error, index) from error.__cause__
+            is_ours = type(layer) in BUILT_IN_TYPES
+            x, cache = result if is_ours else output_and_cache(layer, x, ctx, result)
             caches.append(cache)
             if ctx.mask is not None:
                 ctx = ctx.with_mask(output_mask(layer, ctx.mask))
@@ -65,7 +68,9 @@ class Sequential(Generic[*Layers]):
             self._refuse_cache(cache)
         grads = []
         for layer, layer_cache in zip(self._layers[::-1], cache.caches[::-1]):
-            grad, layer_grads = layer.backward(layer_cache, grad)
+            result = layer.backward(layer_cache, grad)
+            is_ours = type(layer) in BUILT_IN_TYPES
+            grad, layer_grads = result if is_ours else both_gradients(layer, result)
             grads.append(layer_grads)
         return grad, assemble(type(self), [tuple(grads[::-1])])
 

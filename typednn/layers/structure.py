@@ -17,7 +17,14 @@ from typednn.core.record import assemble, field, record, replace
 from typednn.core.running import describe_layer
 from typednn.core.tree import map_leaves
 from typednn.layers.context import Context
-from typednn.layers.protocol import Layer, output_mask, refuse_shared_parameters, require_layer
+from typednn.layers.protocol import (
+    Layer,
+    backward_apart,
+    forward_apart,
+    output_mask,
+    refuse_shared_parameters,
+    require_layer,
+)
 from typednn.layers.shapes import common_shape, joined_shape, require_gradient
 from typednn.layers.wiring import wired
 
@@ -56,11 +63,10 @@ class Residual(Generic[Inner, Shortcut]):
 
     @checked
     def forward(self, x: Any, ctx: Context) -> tuple[Array, ResidualCache]:
-        change: Any
-        change, cache = self.layer.forward(x, ctx.child("layer"))
+        change, cache = forward_apart(self.layer, x, ctx.child("layer"))
         shortcut_cache = None
         if self.shortcut is not None:
-            x, shortcut_cache = self.shortcut.forward(x, ctx.child("shortcut"))
+            x, shortcut_cache = forward_apart(self.shortcut, x, ctx.child("shortcut"))
         if change.shape != x.shape:
             raise self._cannot_add(describe_layer(self), change.shape, x.shape)
         return change + x, ResidualCache(cache, shortcut_cache)
@@ -68,12 +74,11 @@ class Residual(Generic[Inner, Shortcut]):
     @checked
     def backward(
         self, cache: ResidualCache, grad: Any
-    ) -> tuple[Array, "Residual[Inner, Shortcut]"]:
-        grad_x: Any
-        grad_x, layer_grads = self.layer.backward(cache.layer, grad)
+    ) -> tuple[Output, "Residual[Inner, Shortcut]"]:
+        grad_x, layer_grads = backward_apart(self.layer, cache.layer, grad)
         shortcut_grads = None
         if self.shortcut is not None:
-            grad, shortcut_grads = self.shortcut.backward(cache.shortcut, grad)
+            grad, shortcut_grads = backward_apart(self.shortcut, cache.shortcut, grad)
         grads = assemble(type(self), [layer_grads, shortcut_grads])
         return map_leaves(operator.add, grad_x, grad), grads
 
@@ -138,7 +143,10 @@ class Concat(Generic[*Branches]):
     @checked
     def forward(self, x: Any, ctx: Context) -> tuple[Array, ConcatCache]:
         outputs, caches = zip(
-            *(branch.forward(x, ctx.child(index)) for index, branch in enumerate(self._branches))
+            *(
+                forward_apart(branch, x, ctx.child(index))
+                for index, branch in enumerate(self._branches)
+            )
         )
         shapes = tuple(output.shape for output in outputs)
         if len({shape[:-1] for shape in shapes}) > 1:
@@ -146,11 +154,11 @@ class Concat(Generic[*Branches]):
         return np.concatenate(outputs, axis=-1), ConcatCache(caches, shapes)
 
     @checked
-    def backward(self, cache: ConcatCache, grad: Array) -> tuple[Array, "Concat[*Branches]"]:
+    def backward(self, cache: ConcatCache, grad: Array) -> tuple[Output, "Concat[*Branches]"]:
         *starts, width = itertools.accumulate(shape[-1] for shape in cache.shapes)
         require_gradient(self, grad, (*cache.shapes[0][:-1], width))
         parts = zip(self._branches, cache.caches, np.split(grad, starts, axis=-1), strict=True)
-        grads_x, grads = zip(*(branch.backward(kept, part) for branch, kept, part in parts))
+        grads_x, grads = zip(*(backward_apart(branch, kept, part) for branch, kept, part in parts))
         grad_x = map_leaves(lambda *terms: functools.reduce(operator.add, terms), *grads_x)
         return grad_x, assemble(type(self), [grads])
 
@@ -198,14 +206,13 @@ class Frozen(Generic[Inner]):
 
     @checked
     def forward(self, x: Any, ctx: Context) -> tuple[Output, FrozenCache]:
-        y: Any
-        y, cache = self.layer.forward(x, replace(ctx, training=False))
+        y, cache = forward_apart(self.layer, x, replace(ctx, training=False))
         return y, FrozenCache(cache)
 
     @checked
     def backward(self, cache: FrozenCache, grad: Any) -> tuple[Output, "Frozen[Inner]"]:
         # State takes its next value from the gradients, and this state's is its present one.
-        grad_x: Any = self.layer.backward(cache.layer, grad)[0]
+        grad_x = backward_apart(self.layer, cache.layer, grad)[0]
         return grad_x, self
 
     def output_mask(self, mask: Array) -> Array | None:
