@@ -62,6 +62,7 @@ CASES = {
         x.sum(), np.sum(t, (0, -1), keepdims=True), t.sum(1), u.sum(), m.sum(0), x.sum(dtype=float)
         x.prod(1), np.prod(n[0]), x.max(), np.min(t, 1), np.amax(n, 0), np.amin(u), x.min(-1)
         np.max(x, 1, initial=0.5), e.max(0, initial=-1), e.sum(0), e.prod(), e.any(), e.all(0)
+        x.sum(1, initial=2), np.add.reduce(n, initial=3), x.prod(initial=2), e.sum(0, initial=1)
         x.argmax(), np.argmax(t, 1), x.argmin(0), np.argmin(x, -1, keepdims=True), m.argmax(1)
         odd.max(), odd.min(), odd.sum(), odd.argmax(), odd[1:].argmin()
         m.any(), np.any(n, 0), m.all(1), np.all(x, keepdims=True), np.count_nonzero(n, 1)

@@ -241,3 +241,15 @@ def test_the_advice_to_reshape_suits_the_whole_data_and_not_just_a_batch():
     state = tn.TrainState.init(tn.mlp([2, 1], rng=0), tn.MSE(), tn.SGD(0.1))
     with pytest.raises(tn.ShapeError, match=r"any number of rows: reshape\(-1, 1\)"):
         tn.fit(state, normal(100, 2), normal(100))
+
+
+@pytest.mark.parametrize(
+    ("targets", "advice"),
+    [
+        (np.zeros(4), r'Integer\[Array, "\*batch"\]\? It is float64'),
+        (np.eye(4, 3, dtype=np.int64), r'Float\[Array, "\*batch classes"\]\? It is int64'),
+    ],
+)
+def test_targets_of_the_right_shape_for_another_dtype_are_told_so(targets, advice):
+    with pytest.raises(tn.ShapeError, match=f"Did you mean targets to be {advice}"):
+        cross_entropy(normal(4, 3), targets)

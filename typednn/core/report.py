@@ -30,9 +30,11 @@ class Mismatch:
     conflict: dims.Conflict
     layer: object = None
     origin: str = ""
+    advice: tuple[str, ...] = ()
 
     def error(self) -> ShapeError:
-        error = ShapeError("\n".join([self._headline(), *self._table(), *self._suggestion()]))
+        lines = [self._headline(), *self._table(), *(self._suggestion() or self.advice)]
+        error = ShapeError("\n".join(lines))
         error.mismatch = self  # type: ignore[attr-defined]
         return error
 

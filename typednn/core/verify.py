@@ -34,6 +34,7 @@ class Item(NamedTuple):
     value: Any
     hint: Any
     is_parameter: bool = False
+    union: tuple[Any, ...] = ()  # what `hint` was chosen from
 
 
 def field_items(record: Any, prefix: str = "") -> list[Item]:
@@ -127,7 +128,7 @@ def _expand(item: Item) -> Iterator[Item]:
     elif isinstance(value, tuple) and type(value) is hint and hasattr(hint, "__annotations__"):
         parts = [(f".{n}", getattr(value, n), hint_of(hint, n)) for n in hint.__annotations__]
     else:
-        yield item._replace(hint=hint)
+        yield item._replace(hint=hint, union=alternatives(item.hint))
         return
     for step, part, part_hint in parts:
         yield from _expand(Item(name + step, part, part_hint, item.is_parameter))
@@ -222,9 +223,26 @@ def _verify(
             f"{where()}: an axis is worked out from a name that no array has"
         ) from error
     if found := first_conflict(entries, {}):
-        raise Mismatch(where(), *found, layer).error()
+        advice = tuple(_dtype_advice(arrays, entries, values))
+        raise Mismatch(where(), *found, layer, advice=advice).error()
     shapes = ", ".join(f'{e.name} "{e.dims}" is {dims.show(e.shape)}' for e in entries)
     raise ShapeError(f"{where()}: the shapes do not fit together: {shapes}")
+
+
+def _dtype_advice(
+    arrays: list[Item], entries: list[Entry], values: Mapping[str, Any]
+) -> Iterator[str]:
+    """An array's dtype picks a member of its union, though its shape may fit another."""
+    for index, item in enumerate(arrays):
+        for other in filter(is_array_hint, item.union):
+            swapped = [
+                *entries[:index],
+                _entry(item._replace(hint=other), values),
+                *entries[index + 1 :],
+            ]
+            if not first_conflict(swapped, {}):
+                wanted = _show_hint(other)
+                yield f"Did you mean {item.name} to be {wanted}? It is {item.value.dtype}."
 
 
 def _jaxtyping_accepts(arrays: list[Item], entries: list[Entry]) -> bool:
