@@ -74,7 +74,7 @@ def main(arguments: list[str] | None = None) -> float:
     context, rng = options.context, np.random.default_rng(options.seed)
 
     try:
-        text = options.file.read_text(encoding="utf-8")
+        text = options.file.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
         parser.error(f"cannot read {options.file}: {error}")
     if len(text) < 20 * context:

@@ -14,11 +14,11 @@ def test_the_cnn_reads_digits():
 
 def test_the_transformer_learns_a_text_and_samples_from_one_trace(tmp_path, capsys, monkeypatch):
     file, traces, predict = tmp_path / "text", [], tn.predict
-    file.write_text("größer → kleiner. " * 300, encoding="utf-8")
+    file.write_text("größer → kleiner. " * 300, encoding="utf-8-sig")
     monkeypatch.setattr(tn, "predict", lambda *args: traces.append(1) or predict(*args))
     options = "--context 16 --dim 32 --blocks 1 --epochs 8 --length 40 --temperature 0"
     assert char_transformer.main([str(file), *options.split()]) < 0.3
-    assert "größer → kleiner. größer" in capsys.readouterr().out
+    assert "\ngrößer → kleiner. größer" in capsys.readouterr().out  # no byte-order mark
     assert 1 <= len(traces) <= 2  # a user's function is traced twice, to see that it repeats
 
 
