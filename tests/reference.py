@@ -12,7 +12,8 @@ import pytest
 import typednn as tn
 
 ROOT = Path(__file__).parents[1]
-on_each_engine = pytest.mark.parametrize("engine", ["numpy", "native"])
+JAX = pytest.param("jax", marks=pytest.mark.peers)
+on_each_engine = pytest.mark.parametrize("engine", ["numpy", "native", JAX])
 
 
 def reference_state(optimizer=None, dtype=np.float32):

@@ -84,6 +84,7 @@ def plain_step(problem: Problem, step=tn.train_step):
 
 
 numpy_epoch = functools.partial(train_epoch, engine="numpy")
+jax_epoch = functools.partial(train_epoch, engine="jax")
 jit_step = functools.partial(plain_step, step=tn.jit(tn.train_step))
 
 

@@ -3,8 +3,9 @@
 import numpy as np
 
 import typednn as tn
+from tests.reference import JAX
 
-COMPILED = ["native"]
+COMPILED = ["native", JAX]
 ENGINES = ["numpy", *COMPILED]
 
 

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 import typednn as tn
-from tests.reference import assert_trees_close, reference_data, reference_state
+from tests.reference import JAX, assert_trees_close, reference_data, reference_state
 from tests.training.layers import Apply, state_with
 
 STATE = reference_state()
-with_any_engine = pytest.mark.parametrize("engine", [None, "numpy", "native"])
+with_any_engine = pytest.mark.parametrize("engine", [None, "numpy", "native", JAX])
 with_one_piece_or_several = pytest.mark.parametrize("rows", [1, 100, 9000])
 
 

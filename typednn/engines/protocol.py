@@ -2,12 +2,19 @@
 
 import importlib
 from collections.abc import Callable, Sequence
-from typing import Literal, Protocol, TypeAlias, get_args
+from typing import Literal, NamedTuple, Protocol, TypeAlias, get_args
 
 from typednn.core.annotations import Array
 from typednn.graph.capture import Captured
 
-Engine: TypeAlias = Literal["native", "numpy"]
+Engine: TypeAlias = Literal["native", "numpy", "jax"]
+
+
+class Process(NamedTuple):
+    """This process's place among those that share a run."""
+
+    rank: int
+    total: int
 
 
 class Loop(Protocol):
@@ -43,3 +50,11 @@ def backend(engine: Engine) -> Backend:
     """Engines load on first use, as their libraries are slow to import."""
     module: Backend = importlib.import_module(f"typednn.engines.{engine}")
     return module
+
+
+def this_process(engine: Engine) -> Process:
+    if engine != "jax":
+        return Process(0, 1)
+    from typednn.engines import jax
+
+    return jax.this_process()

@@ -1,0 +1,87 @@
+"""Where arrays lie. A batch's rows are split across the devices, and all else is on each.
+
+XLA's partitioner works out the rest, so the results are those of the whole batch on one device.
+"""
+
+import functools
+import zlib
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import lax
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from typednn.core.annotations import Array
+from typednn.engines.protocol import Process
+
+
+class Placed(NamedTuple):
+    array: jax.Array
+    checksum: int  # of the values, if other processes should hold the same
+
+
+class Devices:
+    def __init__(self, devices: list[jax.Device]) -> None:
+        self._mesh = Mesh(np.array(devices), ("batch",))
+        self.everywhere = NamedSharding(self._mesh, PartitionSpec())
+        processes = sorted({device.process_index for device in devices})
+        self.process = Process(processes.index(jax.process_index()), len(processes))
+
+    def place(self, array: Array, batch_axis: int | None = None) -> Placed:
+        """JAX takes only even shares from the host, so an uneven batch waits for `split`."""
+        sharding = self.everywhere
+        if batch_axis is not None and array.shape[batch_axis] % self._mesh.size == 0:
+            sharding = self._along(batch_axis)
+        if self.process.total == 1:
+            return Placed(jax.device_put(array, sharding), 0)
+        array = np.asarray(array, order="C")
+        return Placed(
+            jax.make_array_from_process_local_data(sharding, array, array.shape),
+            zlib.crc32(array.data, zlib.crc32(f"{array.dtype}{array.shape}".encode())),
+        )
+
+    def split(self, array: jax.Array, batch_axis: int) -> jax.Array:
+        """Within compiled code, where XLA pads uneven shares and leaves the padding out of sums."""
+        if self._mesh.size == 1:
+            return array
+        shares: jax.Array = lax.with_sharding_constraint(array, self._along(batch_axis))
+        return shares
+
+    def require_agreement(self, placed: Iterable[Placed]) -> None:
+        """Processes that start from different values would drift apart unnoticed."""
+        if self.process.total == 1:
+            return
+        own = zlib.crc32(np.array([x.checksum for x in placed], np.uint32).data)
+        checksums = multihost_utils.process_allgather(np.uint32(own))
+        if others := np.flatnonzero(checksums != checksums[0]).tolist():
+            raise ValueError(
+                f"process {others[0]} has a different model or different data from process 0. "
+                "Every process must make the same calls with the same arguments: seed each alike, "
+                "and give each all of the data."
+            )
+
+    def _along(self, axis: int) -> NamedSharding:
+        return NamedSharding(self._mesh, PartitionSpec(*[None] * axis, "batch"))
+
+
+def current_devices() -> Devices:
+    """All that JAX has, in every process, unless `jax.default_device` chooses."""
+    chosen = jax.default_device.value
+    return _devices(tuple([chosen] if isinstance(chosen, jax.Device) else jax.devices(chosen)))
+
+
+@functools.cache
+def _devices(devices: tuple[jax.Device, ...]) -> Devices:
+    return Devices(list(devices))
+
+
+def this_process() -> Process:
+    return current_devices().process
+
+
+def fetch(array: jax.Array) -> Array:
+    """A read-only view or copy of an array that is on each device. It needs no other process."""
+    return np.asarray(array.addressable_data(0))

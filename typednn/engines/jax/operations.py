@@ -1,0 +1,70 @@
+"""For each primitive that cannot fail, a function of its node and its arguments' values."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from typednn.engines.jax import windows
+from typednn.engines.jax.elementwise import FUNCTIONS
+from typednn.graph.node import REDUCTIONS, Node
+
+_SHORT_SUM = 1024  # terms that float32 can add one after another without drifting
+
+
+def _reduce(node: Node, x: jax.Array) -> jax.Array:
+    axes = node.attrs["axes"]
+    function = getattr(jnp, node.op)
+    result: jax.Array = function(x, axes[0] if node.op.startswith("arg") else axes)
+    return result.astype(node.dtype).reshape(node.shape)
+
+
+def _einsum(node: Node, a: jax.Array, b: jax.Array) -> jax.Array:
+    return jnp.einsum("{},{}->{}".format(*node.attrs["labels"]), a, b).astype(node.dtype)
+
+
+def _slice(node: Node, x: jax.Array) -> jax.Array:
+    key = []
+    for start, step, count in zip(node.attrs["starts"], node.attrs["steps"], node.shape):
+        stop = start + step * count
+        key.append(slice(start, stop if stop >= 0 else None, step))
+    return x[tuple(key)]
+
+
+def _scatter(node: Node, x: jax.Array, rows: jax.Array, values: jax.Array) -> jax.Array:
+    if not len(rows):
+        return x
+    if node.attrs["adds"]:
+        dtype = np.float64 if x.dtype.kind == "f" and len(rows) > _SHORT_SUM else x.dtype
+        return x.astype(dtype).at[rows].add(values.astype(dtype), mode="clip").astype(x.dtype)
+    # JAX does not say which of several values for one row wins, so only the last is given.
+    order = jnp.arange(len(rows))
+    last = jnp.zeros(len(x), order.dtype).at[rows].max(order, mode="clip")
+    return x.at[jnp.where(last[rows] == order, rows, len(x))].set(values, mode="drop")
+
+
+RULES: dict[str, Callable[..., jax.Array]] = {
+    **dict.fromkeys(FUNCTIONS, lambda node, *args: FUNCTIONS[node.op](*args)),
+    **dict.fromkeys(REDUCTIONS, _reduce),
+    **windows.RULES,
+    "constant": lambda node: jnp.asarray(node.attrs["value"]),
+    "positions": lambda node: lax.iota(node.dtype, node.size).reshape(node.shape),
+    "cast": lambda node, x: x.astype(node.dtype),
+    "einsum": _einsum,
+    "reshape": lambda node, x: x.reshape(node.shape),
+    "broadcast": lambda node, x: jnp.broadcast_to(x, node.shape),
+    "transpose": lambda node, x: x.transpose(node.attrs["axes"]),
+    "slice": _slice,
+    "pad": lambda node, x: lax.pad(
+        x, node.attrs["value"], [(*width, 0) for width in node.attrs["widths"]]
+    ),
+    "concatenate": lambda node, *parts: jnp.concatenate(parts, node.attrs["axis"]),
+    "take": lambda node, x, indices: jnp.take(x, indices, node.attrs["axis"], mode="clip"),
+    "take_along_axis": lambda node, x, indices: jnp.take_along_axis(
+        x, indices, node.attrs["axis"], mode="clip"
+    ),
+    "scatter": _scatter,
+    "item": lambda node, results: results[node.attrs["index"]],
+}
