@@ -5,8 +5,7 @@ XLA's partitioner works out the rest, so the results are those of the whole batc
 
 import functools
 import zlib
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -15,46 +14,54 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from typednn.core.annotations import Array
+from typednn.engines.jax.checks import ALL_PASSED
 from typednn.engines.protocol import Process
-
-
-class Placed(NamedTuple):
-    array: jax.Array
-    checksum: int  # of the values, if other processes should hold the same
 
 
 class Devices:
     def __init__(self, devices: list[jax.Device]) -> None:
         self._mesh = Mesh(np.array(devices), ("batch",))
         self.everywhere = NamedSharding(self._mesh, PartitionSpec())
+        self._along = [
+            NamedSharding(self._mesh, PartitionSpec(*before, "batch")) for before in ([], [None])
+        ]
         processes = sorted({device.process_index for device in devices})
         self.process = Process(processes.index(jax.process_index()), len(processes))
 
-    def place(self, array: Array, batch_axis: int | None = None) -> Placed:
+    @functools.cached_property
+    def all_passed(self) -> jax.Array:
+        return self.place([ALL_PASSED])[0]
+
+    def place(self, arrays: Sequence[Array], batch_axis: int | None = None) -> list[jax.Array]:
         """JAX takes only even shares from the host, so an uneven batch waits for `split`."""
-        sharding = self.everywhere
-        if batch_axis is not None and array.shape[batch_axis] % self._mesh.size == 0:
-            sharding = self._along(batch_axis)
+        shardings = [
+            self.everywhere
+            if batch_axis is None or array.shape[batch_axis] % self._mesh.size
+            else self._along[batch_axis]
+            for array in arrays
+        ]
         if self.process.total == 1:
-            return Placed(jax.device_put(array, sharding), 0)
-        array = np.asarray(array, order="C")
-        return Placed(
-            jax.make_array_from_process_local_data(sharding, array, array.shape),
-            zlib.crc32(array.data, zlib.crc32(f"{array.dtype}{array.shape}".encode())),
-        )
+            placed: list[jax.Array] = jax.device_put(list(arrays), shardings)
+            return placed
+        return [
+            jax.make_array_from_process_local_data(sharding, np.asarray(array), array.shape)
+            for array, sharding in zip(arrays, shardings)
+        ]
 
     def split(self, array: jax.Array, batch_axis: int) -> jax.Array:
         """Within compiled code, where XLA pads uneven shares and leaves the padding out of sums."""
         if self._mesh.size == 1:
             return array
-        shares: jax.Array = lax.with_sharding_constraint(array, self._along(batch_axis))
+        shares: jax.Array = lax.with_sharding_constraint(array, self._along[batch_axis])
         return shares
 
-    def require_agreement(self, placed: Iterable[Placed]) -> None:
+    def require_agreement(self, arrays: Sequence[Array]) -> None:
         """Processes that start from different values would drift apart unnoticed."""
         if self.process.total == 1:
             return
-        own = zlib.crc32(np.array([x.checksum for x in placed], np.uint32).data)
+        own = zlib.crc32(str([(array.shape, array.dtype) for array in arrays]).encode())
+        for array in arrays:
+            own = zlib.crc32(np.ascontiguousarray(array).data, own)
         checksums = multihost_utils.process_allgather(np.uint32(own))
         if others := np.flatnonzero(checksums != checksums[0]).tolist():
             raise ValueError(
@@ -62,9 +69,6 @@ class Devices:
                 "Every process must make the same calls with the same arguments: seed each alike, "
                 "and give each all of the data."
             )
-
-    def _along(self, axis: int) -> NamedSharding:
-        return NamedSharding(self._mesh, PartitionSpec(*[None] * axis, "batch"))
 
 
 def current_devices() -> Devices:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
+import jax
 import numpy as np
 
 from typednn.core.annotations import Array
 from typednn.core.freeze import freeze_array
-from typednn.engines.jax.devices import Devices, Placed, current_devices, fetch
+from typednn.engines.jax.devices import Devices, current_devices, fetch
 from typednn.engines.jax.program import programs_for
 from typednn.engines.jax.settings import numpy_semantics
 from typednn.graph.capture import Captured
@@ -17,12 +18,12 @@ class _Resident:
     """Records cannot change, so those of the latest call stay on the devices for the next."""
 
     def __init__(self) -> None:
-        self._kept: dict[tuple[int, Devices], tuple[Array, Placed]] = {}
+        self._kept: dict[tuple[int, Devices], tuple[Array, jax.Array]] = {}
 
-    def place(self, frozen: list[Array], devices: Devices) -> list[Placed]:
+    def place(self, frozen: list[Array], devices: Devices) -> list[jax.Array]:
         keys, before = [(id(array), devices) for array in frozen], self._kept
         self._kept = now = {
-            key: before.get(key) or (array, devices.place(array))
+            key: before.get(key) or (array, devices.place([array])[0])
             for key, array in zip(keys, frozen)
         }
         return [now[key][1] for key in keys]
@@ -38,7 +39,7 @@ def compile_function(captured: Captured) -> Callable[[list[Array]], Sequence[Arr
     scalars = [i for i, leaf in arguments if not leaf.in_record and not leaf.shape]
     frozen = [i for i, leaf in arguments if leaf.in_record]
     inputs = [graph.inputs[i] for i in batched + scalars + frozen]
-    program_on = programs_for(Graph(inputs, graph.nodes, graph.outputs), batched=len(batched))
+    program_on = programs_for(Graph(inputs, graph.nodes, graph.outputs))
     kinds = [
         freeze_array if leaf.in_record else _scalar if is_scalar else np.array
         for leaf, is_scalar in zip(captured.results.leaves, captured.scalars)
@@ -46,12 +47,14 @@ def compile_function(captured: Captured) -> Callable[[list[Array]], Sequence[Arr
 
     def run(arrays: list[Array]) -> list[Array]:
         devices = current_devices()
+        program = program_on(devices)
         with numpy_semantics():
-            placed = [devices.place(arrays[i], 0) for i in batched]
-            placed += [devices.place(arrays[i]) for i in scalars]
-            placed += _resident.place([arrays[i] for i in frozen], devices)
-            devices.require_agreement(placed)
-            outputs = program_on(devices).run([x.array for x in placed])
+            devices.require_agreement(arrays)
+            batches = devices.place([arrays[i] for i in batched], batch_axis=0)
+            fixed = devices.place([arrays[i] for i in scalars])
+            fixed += _resident.place([arrays[i] for i in frozen], devices)
+            outputs, status = program.once([], batches, fixed, devices.all_passed)
+        program.checks.raise_if_failed(fetch(status))
         return [kind(fetch(output)) for kind, output in zip(kinds, outputs)]
 
     return run

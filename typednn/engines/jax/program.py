@@ -1,64 +1,59 @@
-"""A graph as a compiled JAX function, of one call or of many steps."""
+"""A graph as a compiled JAX function, of one step or of many."""
 
 import functools
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 
 import jax
-import jax.numpy as jnp
 
 from typednn.engines.jax import translate
-from typednn.engines.jax.checks import ALL_PASSED, Checks
-from typednn.engines.jax.devices import Devices, fetch
+from typednn.engines.jax.checks import Checks
+from typednn.engines.jax.devices import Devices
 from typednn.graph.node import Graph
 from typednn.graph.simplify import fingerprint, simplify
 
 
 class Program:
-    """The graph's inputs are `carries` arrays, then `batched` ones, then the rest.
+    """The graph's inputs are carries, batches and fixed arrays, in that order.
 
-    With `loops`, each batched input has an entry for each step, and the first outputs replace the
-    carries from one step to the next, in their memory. The other outputs are stacked.
+    Its first outputs replace the carries, and take over their memory. `once` runs it; `repeat` runs
+    it for each index along the batches' first axis, and stacks the other outputs.
     """
 
-    def __init__(
-        self, graph: Graph, devices: Devices, carries: int, batched: int, loops: bool
-    ) -> None:
-        self._carries = carries
-        self._checks = checks = Checks(graph)
+    def __init__(self, graph: Graph, devices: Devices) -> None:
+        self.checks = checks = Checks(graph)
 
-        def function(state: list[jax.Array], others: list[jax.Array]) -> translate.Outcome:
-            batches = [devices.split(x, int(loops)) for x in others[:batched]]
-            inputs, status = state + batches + others[batched:], jnp.asarray(ALL_PASSED)
-            if loops:
-                return translate.scan(
-                    inputs, checks, status, body=graph, carries=carries, scanned=batched
-                )
-            return translate.evaluate(graph, inputs, checks, status)
+        def run(
+            repeats: bool,
+            carries: list[jax.Array],
+            batches: list[jax.Array],
+            fixed: list[jax.Array],
+            status: jax.Array,
+        ) -> translate.Outcome:
+            inputs = carries + [devices.split(x, int(repeats)) for x in batches] + fixed
+            if not repeats:
+                return translate.evaluate(graph, inputs, checks, status)
+            return translate.scan(
+                inputs, checks, status, body=graph, carries=len(carries), scanned=len(batches)
+            )
 
-        self.function = jax.jit(function, donate_argnums=0, out_shardings=devices.everywhere)
-
-    def run(self, inputs: Sequence[jax.Array]) -> list[jax.Array]:
-        outputs: list[jax.Array]
-        outputs, status = self.function([*inputs[: self._carries]], [*inputs[self._carries :]])
-        self._checks.raise_if_failed(fetch(status))
-        return outputs
+        self.once, self.repeat = (
+            jax.jit(
+                functools.partial(run, repeats), donate_argnums=0, out_shardings=devices.everywhere
+            )
+            for repeats in (False, True)
+        )
 
 
 _programs: weakref.WeakValueDictionary[Hashable, Program] = weakref.WeakValueDictionary()
 
 
-def programs_for(
-    graph: Graph, *, batched: int, carries: int = 0, loops: bool = False
-) -> Callable[[Devices], Program]:
+def programs_for(graph: Graph) -> Callable[[Devices], Program]:
     """Equal graphs share what XLA has compiled for as long as any of them is in use."""
     graph = simplify(graph)
-    key = fingerprint(graph), carries, batched, loops
 
     @functools.cache
     def program_on(devices: Devices) -> Program:
-        return _programs.setdefault(
-            (key, devices), Program(graph, devices, carries, batched, loops)
-        )
+        return _programs.setdefault((fingerprint(graph), devices), Program(graph, devices))
 
     return program_on

@@ -7,6 +7,7 @@ import jax
 from jax import lax
 
 from typednn.engines.jax.checks import Checks
+from typednn.engines.jax.elementwise import rounded
 from typednn.engines.jax.operations import RULES
 from typednn.graph.node import Graph, Node
 
@@ -17,12 +18,16 @@ def evaluate(
     graph: Graph, inputs: Sequence[jax.Array], checks: Checks, status: jax.Array
 ) -> Outcome:
     values: dict[Node, Any] = dict(zip(graph.inputs, inputs, strict=True))
+    # In x - x.max(), as in a softmax, both must see the same x, or the largest is not zero.
+    searched = {node.args[0] for node in graph.nodes if node.op in ("max", "min")}
     for node in graph.nodes:
         args = [values[arg] for arg in node.args]
         if node.op == "require":
             status = checks.make(node, status, *args)
         elif node.op == "scan":
             values[node], status = scan(args, checks, status, **node.attrs)
+        elif node.op == "multiply" and node.dtype.kind == "f" and node in searched:
+            values[node] = rounded(args[0] * args[1])
         else:
             values[node] = RULES[node.op](node, *args)
     return [values[node] for node in graph.outputs], status
