@@ -8,7 +8,7 @@ from typing import Generic
 import numpy as np
 
 from typednn.core.annotations import Array
-from typednn.engines.protocol import Engine
+from typednn.engines.protocol import Engine, this_process
 from typednn.training.data import Batch
 from typednn.training.divergence import Divergence, broken_array, counted
 from typednn.training.errors import DivergedError
@@ -36,7 +36,7 @@ def train_epoch(
     The order depends only on the state's key and epoch count. Without `y`, `x` is a source of
     batches, as for `fit`.
     """
-    feed = feed_for(state, Batch(x, y, mask, sample_weight), batch_size, shuffle, passes=1)
+    feed = feed_for(state, Batch(x, y, mask, sample_weight), batch_size, shuffle, engine, passes=1)
     run = Run(state, feed, step, engine)
     loss = run.epoch()
     return run.state(), loss
@@ -58,6 +58,8 @@ class Run(Generic[Model]):
         self._kept = 0, state  # after this many of them; one value, so Ctrl-C cannot split it
         self._kept_at = time.monotonic()
         self._steps = 0  # since then
+        # Processes that share a run must repeat the same steps, which a clock would not ensure.
+        self._can_repeat = isinstance(feed, AtHand) and this_process(engine).total == 1
 
     def epoch(self, report: Callable[[float, int, float], None] | None = None) -> float:
         """The mean loss. After each piece, `report` gets the share done, its steps and the mean."""
@@ -76,7 +78,7 @@ class Run(Generic[Model]):
                 report(piece.done, len(losses), total_loss / (total_weight or 1))
         runner.finish_epoch()
         self._finished += 1
-        can_repeat = isinstance(self._feed, AtHand) and runner.engine != "numpy"
+        can_repeat = self._can_repeat and runner.engine != "numpy"
         if not can_repeat or time.monotonic() - self._kept_at > _REPLAY_SECONDS:
             self.state()
         return total_loss / (total_weight or 1)

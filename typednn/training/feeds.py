@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from typednn.core.annotations import Array
 from typednn.core.settings import require_count
 from typednn.core.structure import structure_of
+from typednn.engines.protocol import Engine
 from typednn.training import tables
 from typednn.training.data import Batch, Data
 from typednn.training.order import Order
@@ -33,10 +34,12 @@ class Piece(NamedTuple):
 class AtHand:
     """Cuts `data` into batches, in an order that depends only on the key and the epoch."""
 
-    def __init__(self, data: Data, model: object, batch_size: int, shuffle: bool) -> None:
+    def __init__(
+        self, data: Data, model: object, batch_size: int, shuffle: bool, piece_bytes: int
+    ) -> None:
         require_count("batch_size", batch_size)
         self._data, self._batch_size, self._shuffle = data, int(batch_size), shuffle
-        self._cuts = list(_cuts(data, model, self._batch_size))
+        self._cuts = list(_cuts(data, model, self._batch_size, piece_bytes))
 
     def parts(self, epoch: int) -> Iterable[Data]:
         return [self._data]
@@ -116,11 +119,20 @@ _ADVICE = "Pass a list of batches, or a function that starts a new iterator for 
 
 
 def feed_for(
-    state: TrainState[Any], batch: Batch, batch_size: int, shuffle: bool, *, passes: int
+    state: TrainState[Any],
+    batch: Batch,
+    batch_size: int,
+    shuffle: bool,
+    engine: Engine,
+    *,
+    passes: int,
 ) -> Feed:
     if batch.y is FROM_SOURCE:
         return source_of(batch, state.model, state.loss, passes=passes)
-    return AtHand(Data(batch, state.model, state.loss), state.model, batch_size, shuffle)
+    # A device stands idle between pieces, and gains nothing from this processor's cache.
+    piece_bytes = tables.PIECE_BYTES * (16 if engine == "jax" else 1)
+    data = Data(batch, state.model, state.loss)
+    return AtHand(data, state.model, batch_size, shuffle, piece_bytes)
 
 
 def source_of(batch: Batch, model: object, loss: object, *, passes: int) -> Source:
@@ -144,7 +156,9 @@ def _length(batches: object) -> int:
         return 0
 
 
-def _cuts(data: Data, model: object, batch_size: int) -> Iterator[tuple[slice, tuple[int, int]]]:
+def _cuts(
+    data: Data, model: object, batch_size: int, piece_bytes: int
+) -> Iterator[tuple[slice, tuple[int, int]]]:
     """For each run of equal batches, its rows, and the number and size of its batches."""
     layout = structure_of(model)
     # A layer that needs several rows at once says so with a class attribute.
@@ -153,7 +167,7 @@ def _cuts(data: Data, model: object, batch_size: int) -> Iterator[tuple[slice, t
     if full and 0 < rest < smallest:  # too few rows to stand alone join the batch before them
         full, rest = full - 1, rest + batch_size
     parameters = sum(math.prod(leaf.shape) for leaf in layout.leaves)
-    rows = min(tables.PIECE_BYTES // max(1, data.row_bytes), _PIECE_WORK // max(1, parameters))
+    rows = min(piece_bytes // max(1, data.row_bytes), _PIECE_WORK // max(1, parameters))
     most = max(1, rows // batch_size)
     for first in range(0, full, most):
         steps = min(most, full - first)

@@ -74,7 +74,9 @@ def fit(
         raise TypeError(f"callback must be a function of (state, scores), not {callback!r}")
     named = by_name(metrics)
     passes = epochs * (2 if named and validation is None else 1)
-    feed = feed_for(state, Batch(x, y, mask, sample_weight), batch_size, shuffle, passes=passes)
+    feed = feed_for(
+        state, Batch(x, y, mask, sample_weight), batch_size, shuffle, engine, passes=passes
+    )
     scorer = _Scorer(state, feed, validation, named, epochs)
     fitting = _Fitting(state, lambda start: Run(start, feed, step, engine), scorer, callback)
     if patience is not None or monitor is not None:

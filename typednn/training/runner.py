@@ -17,7 +17,7 @@ from typednn.core.running import frames, is_our_code
 from typednn.core.signature import signature, spelled_out
 from typednn.core.structure import Structure, structure_of
 from typednn.engines.cache import traced
-from typednn.engines.protocol import Engine, Loop, backend, require_engine
+from typednn.engines.protocol import Engine, Loop, backend, require_engine, this_process
 from typednn.graph.capture import Captured
 from typednn.training.data import Batch, Data
 from typednn.training.state import Model, TrainState
@@ -33,8 +33,8 @@ class StepFunction(Protocol[Model]):
 
 
 def is_lead_process(engine: Engine) -> bool:
-    """Whether this process writes checkpoints and draws the bar. No engine spans several."""
-    return True
+    """Whether this process writes checkpoints and draws the bar."""
+    return this_process(engine).rank == 0
 
 
 class Runner(Generic[Model]):

@@ -21,6 +21,7 @@ from typednn.engines.protocol import Process
 class Devices:
     def __init__(self, devices: list[jax.Device]) -> None:
         self._mesh = Mesh(np.array(devices), ("batch",))
+        self.are_cpus = devices[0].platform == "cpu"
         self.everywhere = NamedSharding(self._mesh, PartitionSpec())
         self._along = [
             NamedSharding(self._mesh, PartitionSpec(*before, "batch")) for before in ([], [None])

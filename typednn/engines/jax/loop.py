@@ -16,9 +16,9 @@ from typednn.graph.capture import Captured
 from typednn.graph.cost import arithmetic
 from typednn.graph.node import WINDOWED, Graph
 
-# Beyond this many multiply-adds a step hides the cost of a call from Python. XLA's own loop then
-# gains nothing, and on a CPU it keeps convolutions from their fast kernels.
-_LIGHT_STEP = 30_000_000
+# On a CPU, a step of more multiply-adds than this hides the cost of a call from Python. XLA's own
+# loop then gains nothing, and it keeps convolutions from their fast kernels.
+_LIGHT_STEP = 200_000_000
 
 
 class _Step(NamedTuple):
@@ -57,7 +57,7 @@ class JaxLoop:
         program_on, changed, constant, is_light = _steps[step]
         devices, program = self._devices, program_on(self._devices)
         carries, fixed = ([self._state[i] for i in chosen] for chosen in (changed, constant))
-        at_once = is_light and len(batches[0]) > 1
+        at_once = (is_light or not devices.are_cpus) and len(batches[0]) > 1
         function, calls = (program.repeat, [batches]) if at_once else (program.once, zip(*batches))
         reports: list[list[jax.Array]] = []
         with numpy_semantics():
