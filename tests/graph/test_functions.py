@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
 import typednn as tn
+from tests.layers.support import COMPILED
 from typednn.graph.node import ELEMENTWISE
 from typednn.graph.rules.elementwise import COMPOSED
 from typednn.graph.tracer import METHODS, Tracer
@@ -140,10 +141,10 @@ def as_function(source):
     return scope["case"]
 
 
-def assert_compiles_to_the_same(function, *arguments):
+def assert_compiles_to_the_same(function, *arguments, engine="native"):
     with np.errstate(all="ignore"):
         expected = function(*arguments)
-    found = tn.jit(function)(*arguments)
+    found = tn.jit(function, engine=engine)(*arguments)
     assert type(found) is type(expected)
     found, expected = tn.leaves(found), tn.leaves(expected)
     assert list(found) == list(expected)
@@ -157,15 +158,17 @@ def assert_compiles_to_the_same(function, *arguments):
 
 
 @pytest.mark.parametrize("source", SOURCES)
-def test_function(source):
-    assert_compiles_to_the_same(as_function(source), *ARRAYS.values())
+@pytest.mark.parametrize("engine", COMPILED)
+def test_function(source, engine):
+    assert_compiles_to_the_same(as_function(source), *ARRAYS.values(), engine=engine)
 
 
 UFUNCS = sorted((ELEMENTWISE | COMPOSED.keys()) - {"erf"})
 
 
 @pytest.mark.parametrize("name", UFUNCS)
-def test_ufunc(name):
+@pytest.mark.parametrize("engine", COMPILED)
+def test_ufunc(name, engine):
     ufunc = getattr(np, name)
     if any(loop.startswith("f") for loop in ufunc.types):
         values = [np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 0.3, -0.7, 2.5, -3.5, 20, 1e-6]
@@ -174,7 +177,7 @@ def test_ufunc(name):
         values, dtypes = [0, 1, 2, 5, 7], (np.uint8, np.int64)
     for dtype in dtypes:
         row = np.array(values, dtype)
-        assert_compiles_to_the_same(ufunc, *[row, row[:, None]][: ufunc.nin])
+        assert_compiles_to_the_same(ufunc, *[row, row[:, None]][: ufunc.nin], engine=engine)
 
 
 def test_the_table_has_a_case_for_every_rule():

@@ -85,15 +85,15 @@ def test_the_users_strict_settings_do_not_apply_to_us(jax):
 @peers
 def test_products_are_exact_unless_the_user_asks_for_less(jax, monkeypatch):
     """A CPU ignores the precision, so this reads what XLA is told."""
-    from typednn.engines.jax import translate
+    from typednn.engines.jax import program
 
-    told, evaluate = [], translate.evaluate
+    told, evaluate = [], program.evaluate
 
     def spy(graph, inputs, *rest):
         told.append(str(jax.make_jaxpr(lambda x: evaluate(graph, x, *rest))(inputs)))
         return evaluate(graph, inputs, *rest)
 
-    monkeypatch.setattr(translate, "evaluate", spy)
+    monkeypatch.setattr(program, "evaluate", spy)
     model = tn.sequential(tn.Conv2d.init(1, 2, 3, rng=0), tn.Flatten(), tn.Linear.init(8, 3, rng=0))
     state = tn.TrainState.init(model, tn.CrossEntropy(), tn.SGD(0.1))
     arguments = state, np.ones((5, 4, 4, 1), np.float32), Y[:5]

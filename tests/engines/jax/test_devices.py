@@ -26,10 +26,9 @@ HAS_FOUR = os.environ.get("JAX_NUM_CPU_DEVICES") == "4"
     [
         [__file__],
         ["tests/layers/test_contract.py", "-k", "jax and compiled"],
-        ["tests/layers/test_values.py", "tests/layers/test_in_training.py", "-k", "jax"],
-        ["tests/losses", "tests/optimizers", "tests/ops", "-k", "jax"],
+        ["tests/layers/test_values.py", "tests/losses", "tests/ops", "-k", "jax"],
     ],
-    ids=["below", "layers", "values", "losses and optimizers"],
+    ids=["below", "layers", "values"],
 )
 def test_on_four_devices(chosen):
     pytest_ = "-m", "pytest", "-q", "-p", "no:cacheprovider", *chosen

@@ -1,6 +1,7 @@
+import random
+
 import numpy as np
 import pytest
-import random
 
 import typednn as tn
 from tests.engines.native.random_graphs import random_program

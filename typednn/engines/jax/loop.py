@@ -57,7 +57,7 @@ class JaxLoop:
         program_on, changed, constant, is_light = _steps[step]
         devices, program = self._devices, program_on(self._devices)
         carries, fixed = ([self._state[i] for i in chosen] for chosen in (changed, constant))
-        at_once = (is_light or not devices.are_cpus) and len(batches[0]) > 1
+        at_once = is_light or not devices.are_cpus
         function, calls = (program.repeat, [batches]) if at_once else (program.once, zip(*batches))
         reports: list[list[jax.Array]] = []
         with numpy_semantics():

@@ -58,7 +58,7 @@ RULES: dict[str, Callable[..., jax.Array]] = {
     "transpose": lambda node, x: x.transpose(node.attrs["axes"]),
     "slice": _slice,
     "pad": lambda node, x: lax.pad(
-        x, node.attrs["value"], [(*width, 0) for width in node.attrs["widths"]]
+        x, node.attrs["value"], [(before, after, 0) for before, after in node.attrs["widths"]]
     ),
     "concatenate": lambda node, *parts: jnp.concatenate(parts, node.attrs["axis"]),
     "take": lambda node, x, indices: jnp.take(x, indices, node.attrs["axis"], mode="clip"),

@@ -3,14 +3,19 @@
 import functools
 import weakref
 from collections.abc import Callable, Hashable
+from typing import TypeAlias
 
 import jax
+import jax.numpy as jnp
+from jax import lax
 
-from typednn.engines.jax import translate
 from typednn.engines.jax.checks import Checks
 from typednn.engines.jax.devices import Devices
+from typednn.engines.jax.translate import Outcome, evaluate
 from typednn.graph.node import Graph
 from typednn.graph.simplify import fingerprint, simplify
+
+Arrays: TypeAlias = list[jax.Array]
 
 
 class Program:
@@ -21,28 +26,62 @@ class Program:
     """
 
     def __init__(self, graph: Graph, devices: Devices) -> None:
-        self.checks = checks = Checks(graph)
-
-        def run(
-            repeats: bool,
-            carries: list[jax.Array],
-            batches: list[jax.Array],
-            fixed: list[jax.Array],
-            status: jax.Array,
-        ) -> translate.Outcome:
-            inputs = carries + [devices.split(x, int(repeats)) for x in batches] + fixed
-            if not repeats:
-                return translate.evaluate(graph, inputs, checks, status)
-            return translate.scan(
-                inputs, checks, status, body=graph, carries=len(carries), scanned=len(batches)
-            )
-
+        self.checks = Checks(graph)
         self.once, self.repeat = (
             jax.jit(
-                functools.partial(run, repeats), donate_argnums=0, out_shardings=devices.everywhere
+                functools.partial(function, graph, self.checks, devices),
+                donate_argnums=0,
+                out_shardings=devices.everywhere,
             )
-            for repeats in (False, True)
+            for function in (_once, _repeat)
         )
+
+
+def _once(
+    graph: Graph,
+    checks: Checks,
+    devices: Devices,
+    carries: Arrays,
+    batches: Arrays,
+    fixed: Arrays,
+    status: jax.Array,
+) -> Outcome:
+    return evaluate(graph, carries + [devices.split(x, 0) for x in batches] + fixed, checks, status)
+
+
+def _repeat(
+    graph: Graph,
+    checks: Checks,
+    devices: Devices,
+    carries: Arrays,
+    batches: Arrays,
+    fixed: Arrays,
+    status: jax.Array,
+) -> Outcome:
+    count, steps = len(carries), len(batches[0])
+    stop: int | jax.Array = steps
+    if steps == 1:
+        # XLA would dissolve the loop, and the same step would round differently than in a long one.
+        stop = (status[0] == 0).astype(int)
+        batches = [jnp.concatenate([x, jnp.zeros_like(x)]) for x in batches]
+    batches = [devices.split(x, 1) for x in batches]
+
+    def step(index: jax.Array, before: Outcome) -> Outcome:
+        arrays, status = before
+        now = [
+            lax.dynamic_index_in_dim(x, index, keepdims=False, allow_negative_indices=False)
+            for x in batches
+        ]
+        outputs, status = _once(graph, checks, devices, arrays[:count], now, fixed, status)
+        reports = [
+            lax.dynamic_update_index_in_dim(whole, part, index, 0, allow_negative_indices=False)
+            for whole, part in zip(arrays[count:], outputs[count:])
+        ]
+        return outputs[:count] + reports, status
+
+    blank = [jnp.zeros((steps, *node.shape), node.dtype) for node in graph.outputs[count:]]
+    outcome: Outcome = lax.fori_loop(0, stop, step, (carries + blank, status))
+    return outcome
 
 
 _programs: weakref.WeakValueDictionary[Hashable, Program] = weakref.WeakValueDictionary()

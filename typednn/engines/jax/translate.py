@@ -25,7 +25,7 @@ def evaluate(
         if node.op == "require":
             status = checks.make(node, status, *args)
         elif node.op == "scan":
-            values[node], status = scan(args, checks, status, **node.attrs)
+            values[node], status = _scan(args, checks, status, **node.attrs)
         elif node.op == "multiply" and node.dtype.kind == "f" and node in searched:
             values[node] = rounded(args[0] * args[1])
         else:
@@ -33,7 +33,7 @@ def evaluate(
     return [values[node] for node in graph.outputs], status
 
 
-def scan(
+def _scan(
     args: list[jax.Array],
     checks: Checks,
     status: jax.Array,
@@ -41,7 +41,7 @@ def scan(
     body: Graph,
     carries: int,
     scanned: int,
-    reverse: bool = False,
+    reverse: bool,
 ) -> Outcome:
     """`args` are the carries, the inputs by time, and what stays the same throughout."""
     fixed = args[carries + scanned :]

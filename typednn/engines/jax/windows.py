@@ -45,8 +45,7 @@ _sum_pool2d = functools.partial(_pool, 0, lax.add)
 
 
 def _transposed(linear: Callable[[jax.Array], jax.Array], node: Node, grad: jax.Array) -> jax.Array:
-    result: jax.Array
-    (result,) = jax.linear_transpose(linear, jax.ShapeDtypeStruct(node.shape, node.dtype))(grad)
+    result: jax.Array = jax.linear_transpose(linear, node)(grad)[0]  # it reads shape and dtype
     return result
 
 
