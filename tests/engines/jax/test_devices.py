@@ -92,6 +92,10 @@ class TestFour:
             assert "f32[10,19]" in program.as_text()
             assert f"f32[{rows},19]" not in program.as_text()
 
+    def test_nan_on_one_device_reaches_the_maximum(self):
+        extremes = tn.jit(lambda x: (x.max(axis=0), x.min(axis=0)), engine="jax")
+        assert np.isnan(extremes(np.where(np.eye(8), np.nan, 1))).all()
+
     def test_a_default_device_is_the_only_one_used(self):
         import jax
 

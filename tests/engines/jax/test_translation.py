@@ -85,6 +85,11 @@ def test_a_product_that_is_used_twice_is_rounded_once():
     assert both(gap_to_maximum, np.array([1e30, 3e37], np.float32))[0].max() == 0
 
 
+def test_division_is_exact_and_a_mask_does_not_hide_nan():
+    x = np.append(np.arange(200, dtype=np.float32), np.float32([np.nan, -np.inf]))
+    assert_same(lambda x: (x / 41, x / x[41], x * (x > 0), (x > 0)[:, None] * x), x)
+
+
 def test_empty_arrays():
     def function(x, w, ids):
         gathered = w[ids], tn.ops.scatter_add(ids, x, 2)

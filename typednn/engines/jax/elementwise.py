@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from typednn.core.annotations import DType
 from typednn.graph.node import ELEMENTWISE
 
 
 def _divisor(a: jax.Array, b: jax.Array) -> jax.Array:
     """XLA would multiply by the reciprocal of a repeated divisor, and then 41 / 41 is not 1."""
-    hidden: jax.Array = lax.optimization_barrier(jnp.broadcast_arrays(a, b)[1])
-    return hidden
+    return jnp.where(a == a, b, a)
 
 
 def _floor_divide(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -26,6 +26,13 @@ _OWN: dict[str, Callable[..., jax.Array]] = {
     "floor_divide": _floor_divide,
 }
 FUNCTIONS = {op: _OWN.get(op) or getattr(jnp, op) for op in [*ELEMENTWISE, "where"]}
+
+
+def cast(x: jax.Array, dtype: DType) -> jax.Array:
+    if x.dtype == bool and dtype.kind == "f":
+        # XLA would turn a product with this into a choice, and then NaN * False is 0.
+        return jnp.where(x, dtype.type(1), dtype.type(0))
+    return x.astype(dtype)
 
 
 def rounded(product: jax.Array) -> jax.Array:

@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from typednn.engines.jax import windows
-from typednn.engines.jax.elementwise import FUNCTIONS
+from typednn.engines.jax.elementwise import FUNCTIONS, cast
 from typednn.graph.node import REDUCTIONS, Node
 
 _SHORT_SUM = 1024  # terms that float32 can add one after another without drifting
@@ -18,6 +18,8 @@ def _reduce(node: Node, x: jax.Array) -> jax.Array:
     axes = node.attrs["axes"]
     function = getattr(jnp, node.op)
     result: jax.Array = function(x, axes[0] if node.op.startswith("arg") else axes)
+    if node.op in ("max", "min") and node.dtype.kind == "f" and jax.device_count() > 1:
+        result = jnp.where((x != x).any(axes), np.nan, result)  # devices drop NaN as they combine
     return result.astype(node.dtype).reshape(node.shape)
 
 
@@ -51,7 +53,7 @@ RULES: dict[str, Callable[..., jax.Array]] = {
     **windows.RULES,
     "constant": lambda node: jnp.asarray(node.attrs["value"]),
     "positions": lambda node: lax.iota(node.dtype, node.size).reshape(node.shape),
-    "cast": lambda node, x: x.astype(node.dtype),
+    "cast": lambda node, x: cast(x, node.dtype),
     "einsum": _einsum,
     "reshape": lambda node, x: x.reshape(node.shape),
     "broadcast": lambda node, x: jnp.broadcast_to(x, node.shape),
