@@ -11,6 +11,7 @@ from typednn.engines.jax import windows
 from typednn.engines.jax.elementwise import FUNCTIONS, cast
 from typednn.graph.node import REDUCTIONS, Node
 
+_NARROW = 4  # columns of a product, too few to fill a vector register
 _SHORT_SUM = 1024  # terms that float32 can add one after another without drifting
 
 
@@ -24,7 +25,14 @@ def _reduce(node: Node, x: jax.Array) -> jax.Array:
 
 
 def _einsum(node: Node, a: jax.Array, b: jax.Array) -> jax.Array:
-    return jnp.einsum("{},{}->{}".format(*node.attrs["labels"]), a, b).astype(node.dtype)
+    left, right, result = node.attrs["labels"]
+    if len(result) == 2 and node.shape[1] <= _NARROW < node.shape[0]:
+        # Worked out on its side, which the barrier keeps XLA from undoing.
+        wide: jax.Array = lax.optimization_barrier(
+            jnp.einsum(f"{right},{left}->{result[::-1]}", b, a)
+        )
+        return wide.T.astype(node.dtype)
+    return jnp.einsum(f"{left},{right}->{result}", a, b).astype(node.dtype)
 
 
 def _slice(node: Node, x: jax.Array) -> jax.Array:
