@@ -1,10 +1,13 @@
 """What goes into the engine and comes out of it, and JAX's settings around that."""
 
+import re
+
 import numpy as np
 import pytest
 
 import typednn as tn
 from tests.reference import (
+    ROOT,
     assert_trees_close,
     message_of,
     reference_data,
@@ -157,3 +160,11 @@ def test_an_epoch_reports_its_first_bad_label(either_loop):
     y[[40, 70]] = 7, 9
     arguments = ValueError, tn.train_epoch, reference_state(), X, y
     assert "label 7 " in message_of(*arguments, shuffle=False, engine="jax")
+
+
+@peers
+def test_the_examples_in_the_manual_run():
+    blocks = re.findall(r"```py\n(.*?)```", (ROOT / "docs/jax.md").read_text("utf-8"), re.DOTALL)
+    names = {}
+    exec("".join(blocks), names)
+    assert (names["outputs"].argmax(axis=1) == names["y"]).mean() > 0.9
