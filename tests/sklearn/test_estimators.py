@@ -16,11 +16,12 @@ from tests.reference import run_python
 from typednn.engines.native.program import Program
 from typednn.sklearn import MLPClassifier, MLPRegressor
 from typednn.sklearn.progress import Progress
-from typednn.sklearn.sparse import SparseBatches
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 X, Y = datasets.make_classification(100, 5, weights=[0.8], flip_y=0, random_state=0)
+FORMS = np.asarray, sparse.csr_array
+WIDE = np.pad(X, ((0, 0), (0, 200)))
 
 
 def quick(**settings):
@@ -45,10 +46,10 @@ def test_scores_match_scikit_learns(name):
     kind, y = (MLPRegressor, y / y.std()) if name == "diabetes" else (MLPClassifier, y)
     x, x_test, y, y_test = train_test_split(StandardScaler().fit_transform(x), y, random_state=0)
     ours, theirs = (
-        np.mean([k(max_iter=30, random_state=n).fit(x, y).score(x_test, y_test) for n in range(5)])
+        np.mean([k(max_iter=30, random_state=n).fit(x, y).score(x_test, y_test) for n in range(2)])
         for k in (kind, getattr(neural_network, kind.__name__))
     )
-    assert ours > theirs - 0.01
+    assert ours == pytest.approx(theirs)
 
 
 def test_text_labels_with_early_stopping():
@@ -99,7 +100,7 @@ def test_dropout_draws_anew_in_each_call():
 
 def test_batch_norm_takes_a_lone_last_row_in_either_form():
     mlp = quick(batch_norm=True, batch_size=33, shuffle=False)
-    dense, thin = (mlp.fit(x, Y).loss_curve_ for x in (X, sparse.csr_array(X)))
+    dense, thin = (mlp.fit(x, Y).loss_curve_ for x in (WIDE, sparse.csr_array(WIDE)))
     np.testing.assert_allclose(dense, thin)
 
 
@@ -122,10 +123,10 @@ def test_a_batch_without_weight_changes_nothing():
     np.testing.assert_allclose(found.coefs_[0], quick(**settings).fit(X[:50], Y[:50]).coefs_[0])
 
 
-@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("form", FORMS)
 def test_float32_stays_float32(form):
-    x = form(X.astype(np.float32))
-    mlp = MLPRegressor(max_iter=2, solver="sgd").fit(x, Y).partial_fit(form(X), Y)
+    x = form(WIDE.astype(np.float32))
+    mlp = MLPRegressor(max_iter=2, solver="sgd").fit(x, Y).partial_fit(form(WIDE), Y)
     assert {a.dtype for a in [*mlp.coefs_, *mlp.intercepts_, mlp.predict(x)]} == {x.dtype}
 
 
@@ -142,15 +143,11 @@ def test_a_sparse_matrix_is_never_made_dense(monkeypatch):
     assert quick(early_stopping=True).fit(x, Y).validation_scores_
 
 
-def test_sparse_batches_hold_every_row_once_however_uneven():
-    x = np.zeros((100, 400))
-    x[7], x[::3, 5] = 1, 2
-    batches = SparseBatches(sparse.csr_array(x), np.arange(100), None, 2, 1, seed=0)
-    rebuilt = np.zeros_like(x)
-    for entries, ids, *_ in batches(0):
-        np.add.at(rebuilt, (ids[entries.rows], entries.columns), entries.values)
-    np.testing.assert_array_equal(rebuilt, x)
-    assert len({tuple(next(batches(epoch))[1]) for epoch in (0, 0, 1)}) == 2
+def test_one_long_row_among_sparse_ones():
+    x = np.zeros((100, 4000))
+    x[7], x[::3, 5] = 0.01, 2
+    dense, thin = (quick(batch_size=2, max_iter=1).fit(form(x), Y) for form in FORMS)
+    np.testing.assert_allclose(dense.coefs_[0], thin.coefs_[0], atol=1e-9)
 
 
 def test_frames_keep_their_column_names():

@@ -1,4 +1,4 @@
-"""Unshuffled, and from one seed, training follows scikit-learn's number for number."""
+"""From one seed, training follows scikit-learn's number for number."""
 
 import inspect
 
@@ -29,7 +29,6 @@ SETTINGS = {
     "batch_size": 32,
     "learning_rate_init": 0.01,
     "max_iter": 8,
-    "shuffle": False,
     "random_state": 0,
 }
 ATTRIBUTES = """n_iter_ t_ n_layers_ n_outputs_ n_features_in_ out_activation_ loss_ loss_curve_
@@ -56,6 +55,11 @@ def assert_alike(found, expected, x=X):
     ]:
         a, b = (getattr(mlp, name)(x) for mlp in (found, expected))
         np.testing.assert_allclose(a, b, 1e-7, 1e-9, strict=True)
+
+
+@pytest.fixture(autouse=True)
+def sparse_matrices_go_by_entries(monkeypatch):
+    monkeypatch.setattr("typednn.sklearn.sparse._DENSE_FROM", 1)
 
 
 @pytest.mark.parametrize("name", ours.__all__)
@@ -88,7 +92,7 @@ def test_a_fit_long_enough_to_be_compiled(solver, form):
 @pytest.mark.parametrize(
     "changes",
     [
-        {"activation": "identity"},
+        {"activation": "identity", "shuffle": False},
         {"activation": "logistic", "hidden_layer_sizes": 4},
         {"activation": "tanh", "batch_size": "auto"},
         {"hidden_layer_sizes": ()},
@@ -106,6 +110,16 @@ def test_a_fit_long_enough_to_be_compiled(solver, form):
 def test_settings(changes):
     both, y = pair("multi-output", **changes)
     assert_alike(*(mlp.fit(X, y) for mlp in both))
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
+@pytest.mark.parametrize(
+    "limit", ["epochs._PART_BYTES", "epochs._COMPILE_SECONDS", "sparse._DENSE_FROM"]
+)
+def test_each_way_of_feeding_batches(limit, form, monkeypatch):
+    monkeypatch.setattr(f"typednn.sklearn.{limit}", 0)
+    both, y = pair("one output", hidden_layer_sizes=2)
+    assert_alike(*(mlp.fit(form(X), y, WEIGHTS) for mlp in both))
 
 
 def test_an_adaptive_rate_stops_once_it_is_tiny():

@@ -1,4 +1,4 @@
-"""What the classifier and the regressor share: their settings, and the call of `fit`."""
+"""What the classifier and the regressor share: their settings, and the course of a fit."""
 
 import functools
 import itertools
@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Real
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from sklearn import neural_network
@@ -27,23 +27,17 @@ from typednn.core.annotations import Array
 from typednn.core.record import replace
 from typednn.engines.protocol import Engine
 from typednn.layers.normalization import BatchNorm
+from typednn.sklearn.epochs import Epochs, Samples
 from typednn.sklearn.network import Network, draw_weights, network, outputs, parts_of
-from typednn.sklearn.objective import Objective, penalized_step
+from typednn.sklearn.objective import Objective
 from typednn.sklearn.progress import Progress
 from typednn.sklearn.solvers import AdamSolver, SGDSolver
-from typednn.sklearn.sparse import SparseBatches
-from typednn.training.errors import DivergedError, Interrupted
-from typednn.training.fit import fit
+from typednn.sklearn.sparse import is_thin
+from typednn.training.errors import DivergedError
 from typednn.training.state import TrainState
 
 _SPARSE = ["csr", "csc"]
-_WORTH_COMPILING = 0.03  # seconds on NumPy
-
-
-class Samples(NamedTuple):
-    x: Any  # an array or a sparse matrix
-    y: Array  # as the loss takes it
-    weight: Array | None
+_WORTH_COMPILING = 0.03  # seconds on NumPy, over all of an estimator's calls on so many rows
 
 
 @dataclass(eq=False, repr=False)
@@ -102,7 +96,7 @@ class BaseMLP(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _samples(self, x: Any, y: Any, weight: Array | None) -> Samples:
+    def _samples(self, x: Any, y: Any, weight: Array) -> Samples:
         """Encodes the targets; also sets `n_outputs_` and `out_activation_`."""
         raise NotImplementedError
 
@@ -132,12 +126,10 @@ class BaseMLP(BaseEstimator):
         if self.early_stopping:
             samples, held_out = self._split(samples, random)
             validate = functools.partial(self._score, held_out=held_out)
-        # With `t_` in it, each warm start from one `random_state` still shuffles and drops anew.
-        seed = int(random.randint(2**31)) + (self.t_ << 31)
-        self._train(samples, validate, seed, is_partial)
+        self._train(samples, validate, random, is_partial)
         return self
 
-    def _validated(self, x: Any, y: Any, weight: Any, reset: bool) -> tuple[Any, Any, Array | None]:
+    def _validated(self, x: Any, y: Any, weight: Any, reset: bool) -> tuple[Any, Any, Array]:
         options = {"multi_output": True, "y_numeric": is_regressor(self)}
         x, y = validate_data(
             self, x, y, reset, accept_sparse=_SPARSE, dtype=(np.float64, np.float32), **options
@@ -146,7 +138,8 @@ class BaseMLP(BaseEstimator):
             y = column_or_1d(y, warn=True)
         if weight is not None:
             weight = _check_sample_weight(weight, x, ensure_non_negative=True)
-        return x, y, weight
+        rows = x if isinstance(x, np.ndarray) else x.tocsr()
+        return rows, y, np.ones(x.shape[0], x.dtype) if weight is None else weight
 
     def _hidden_sizes(self) -> list[int]:
         given = self.hidden_layer_sizes
@@ -189,43 +182,30 @@ class BaseMLP(BaseEstimator):
                 "The validation set is too small. Increase 'validation_fraction' "
                 "or the size of your dataset."
             )
-        first, second = (
-            Samples._make(None if part is None else part[rows] for part in samples)
-            for rows in (train, held_out)
-        )
-        return first, second
+        return samples.take(train), samples.take(held_out)
 
     def _train(
         self,
         samples: Samples,
         validate: Callable[[Network], float] | None,
-        seed: int,
+        random: np.random.RandomState,
         is_partial: bool,
     ) -> None:
-        x, y, weight = samples
-        size, epochs = self._batch_size(len(y)), 1 if is_partial else int(self.max_iter)
-        is_sparse = not isinstance(x, np.ndarray)
-        start = self._state(self._network(is_sparse=is_sparse), seed, is_partial)
-        progress = Progress(self, len(y), validate)
-        run = functools.partial(
-            fit,
-            start,
-            epochs=epochs,
-            callback=progress,
-            progress=False,
-            step=penalized_step,
-            engine=self._engine(len(y), size, epochs),
-        )
+        rows, count = len(samples.y), 1 if is_partial else int(self.max_iter)
+        state = start = self._state(self._network(is_sparse=is_thin(samples.x)), random, is_partial)
+        epochs = Epochs(samples, start.model, self._batch_size(rows), count)
+        progress, order = Progress(self, rows, validate), np.arange(rows)
+        # Reckoned and not measured, so that the same calls always give the same bits.
+        self._seconds[rows] = self._seconds.get(rows, 0) + epochs.numpy_seconds
+        engine: Engine = "native" if self._seconds[rows] >= _WORTH_COMPILING else "numpy"
         self.n_iter_ = 0
         try:
-            if is_sparse:
-                smallest = BatchNorm.min_batch_size if self._norms else 1
-                order = seed if self.shuffle else None
-                state, _ = run(SparseBatches(x, y, weight, size, smallest, order))
-            else:
-                state, _ = run(x, y, sample_weight=weight, batch_size=size, shuffle=self.shuffle)
-        except Interrupted as interruption:
-            state = interruption.state
+            while self.n_iter_ < count and not progress.has_converged:
+                if self.shuffle:
+                    order = order[random.permutation(rows)]
+                state, loss = epochs.run(state, order, engine)
+                state = progress.after_epoch(state, loss)
+        except KeyboardInterrupt:
             warnings.warn("Training interrupted by user.", stacklevel=2)
         except DivergedError as error:
             raise ValueError(
@@ -235,9 +215,9 @@ class BaseMLP(BaseEstimator):
         self._solver_state = state
         kept = (progress.best or start.model) if validate else state.model
         self.coefs_, self.intercepts_, self._norms = parts_of(kept)
-        if not is_partial and self.n_iter_ == epochs and not progress.has_converged:
+        if not is_partial and self.n_iter_ == count and not progress.has_converged:
             warnings.warn(
-                f"Stochastic Optimizer: Maximum iterations ({epochs}) reached and the "
+                f"Stochastic Optimizer: Maximum iterations ({count}) reached and the "
                 "optimization hasn't converged yet.",
                 ConvergenceWarning,
                 stacklevel=2,
@@ -252,7 +232,9 @@ class BaseMLP(BaseEstimator):
             )
         return min(int(self.batch_size), rows)
 
-    def _state(self, model: Network, seed: int, is_partial: bool) -> TrainState[Network]:
+    def _state(
+        self, model: Network, random: np.random.RandomState, is_partial: bool
+    ) -> TrainState[Network]:
         """Only `partial_fit` goes on with the solver as the last call left it."""
         objective = Objective.of(self.out_activation_, self.n_outputs_, self.alpha)
         if is_partial and self._solver_state is not None:
@@ -263,15 +245,7 @@ class BaseMLP(BaseEstimator):
             if self.solver == "sgd"
             else AdamSolver(rate, betas=(self.beta_1, self.beta_2), eps=float(self.epsilon))
         )
+        # Without dropout nothing is drawn here, so the shuffles stay scikit-learn's. With `t_` in
+        # the seed, each warm start from one `random_state` drops other units.
+        seed = int(random.randint(2**31)) + (self.t_ << 31) if self.dropout else 0
         return TrainState.init(model, objective, solver, seed=seed)
-
-    def _engine(self, rows: int, batch_size: int, epochs: int) -> Engine:
-        """NumPy, until this estimator's work on data of this size is worth compiling for.
-
-        The time is reckoned and not measured, so the same calls always give the same bits.
-        """
-        weights = sum(weight.size for weight in self.coefs_)
-        step = 2e-4 + weights * (2e-8 + batch_size * 1e-10)
-        spent = self._seconds.get(rows, 0) + epochs * math.ceil(rows / batch_size) * step
-        self._seconds[rows] = spent
-        return "native" if spent >= _WORTH_COMPILING else "numpy"

@@ -13,7 +13,8 @@ from sklearn.utils.multiclass import _check_partial_fit_first_call, type_of_targ
 from typednn.core.annotations import Array
 from typednn.layers.softmax import softmax
 from typednn.ops.logistic import sigmoid
-from typednn.sklearn.base import BaseMLP, Samples
+from typednn.sklearn.base import BaseMLP
+from typednn.sklearn.epochs import Samples
 from typednn.sklearn.network import Network, outputs
 
 
@@ -74,7 +75,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _samples(self, x: Any, y: Any, weight: Array | None) -> Samples:
+    def _samples(self, x: Any, y: Any, weight: Array) -> Samples:
         if self._binarizer is None:
             self._binarizer = LabelBinarizer().fit(y)
             self.classes_ = self._binarizer.classes_
@@ -86,8 +87,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         self.out_activation_ = "softmax" if is_multiclass else "logistic"
         targets = marks.argmax(axis=1) if is_multiclass else marks.astype(x.dtype)
         if self.class_weight is not None:
-            by_class = self._class_weights(y, marks, weight).astype(x.dtype)
-            weight = by_class if weight is None else by_class * weight
+            weight = weight * self._class_weights(y, marks, weight).astype(weight.dtype)
         return Samples(x, targets, weight)
 
     def _require_classes(self, found: Array) -> None:
@@ -102,7 +102,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
                 f"'y' has {found}."
             )
 
-    def _class_weights(self, y: Any, marks: Array, weight: Array | None) -> Array:
+    def _class_weights(self, y: Any, marks: Array, weight: Array) -> Array:
         """Each sample's weight by its class, or the product of those by its labels."""
         if y.ndim == 2:
             return compute_sample_weight(self.class_weight, marks)

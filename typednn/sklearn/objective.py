@@ -78,15 +78,15 @@ _SCALED: dict[str, Any] = {
 
 
 def penalized_step(
-    state: TrainState[Network], x: Any, y: Array, sample_weight: Array | None = None
+    state: TrainState[Network], x: Any, y: Array, mask: Array, sample_weight: Array
 ) -> tuple[TrainState[Network], Array, Array]:
     """`train_step`, with alpha / 2 * |weights|² / (the batch's total weight) added to the loss.
 
-    In an epoch's mean loss a batch counts by its rows, whatever they weigh.
+    In an epoch's mean loss a batch counts by its rows in `mask`, whatever they weigh.
     """
     objective: Any = state.loss
     outputs, cache = forward(state.model, x, state.context())
-    loss, loss_cache = objective.forward(outputs, y, sample_weight)
+    loss, loss_cache = objective.forward(outputs, y, sample_weight * mask)
     _, grads = backward(state.model, cache, objective.backward(loss_cache))
 
     total = loss_cache.total_weight
@@ -97,4 +97,4 @@ def penalized_step(
         if leaf.role == "weight":
             loss = loss + decay / 2 * (array * array).sum()
             gradients[index] = gradients[index] + decay * array
-    return apply_gradients(state, with_arrays(grads, gradients)), loss, np.asarray(len(y))
+    return apply_gradients(state, with_arrays(grads, gradients)), loss, mask.sum()

@@ -10,7 +10,8 @@ from sklearn.metrics import r2_score
 from sklearn.utils._param_validation import StrOptions
 
 from typednn.core.annotations import Array
-from typednn.sklearn.base import BaseMLP, Samples
+from typednn.sklearn.base import BaseMLP
+from typednn.sklearn.epochs import Samples
 from typednn.sklearn.network import Network, outputs
 
 
@@ -51,7 +52,7 @@ class MLPRegressor(RegressorMixin, BaseMLP, _LossFirst):
         predictions: Array = np.exp(raw) if self.out_activation_ == "exp" else raw.copy()
         return predictions
 
-    def _samples(self, x: Any, y: Any, weight: Array | None) -> Samples:
+    def _samples(self, x: Any, y: Any, weight: Array) -> Samples:
         targets = y if isinstance(y, np.ndarray) else y.toarray()
         targets = targets.reshape(len(targets), -1).astype(x.dtype, copy=False)
         if self.loss == "poisson" and targets.min() < 0:

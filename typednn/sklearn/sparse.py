@@ -1,7 +1,8 @@
 """Training on a sparse matrix, at a cost that follows its stored entries and not its width."""
 
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ from typednn.core.record import field, record
 from typednn.layers.context import Context
 from typednn.layers.parameters import sum_over
 from typednn.ops.scatter import scatter_add
+
+_DENSE_FROM = 0.05  # the share of entries that are stored
 
 
 class Entries(NamedTuple):
@@ -45,35 +48,28 @@ def _product(rows: Array, columns: Array, values: Array, dense: Array, height: i
     return scatter_add(rows.ravel(), terms, height)
 
 
-class SparseBatches:
-    """A source of batches for `fit`. A last batch below `smallest` joins the one before it."""
+def is_thin(x: Any) -> bool:
+    """Whether `Entries` are quicker than making a few rows dense at a time."""
+    return not isinstance(x, np.ndarray) and x.nnz < _DENSE_FROM * math.prod(x.shape)
 
-    def __init__(
-        self, x: Any, y: Array, weight: Array | None, size: int, smallest: int, seed: int | None
-    ) -> None:
-        self._x, self._y, self._weight, self._seed = x.tocsr(), y, weight, seed
-        self._cuts = list(range(size, len(y) - smallest + 1, size))
-        # Each amount of room compiles anew, so this one is enough for nearly every batch.
-        lengths = np.diff(self._x.indptr)
-        self._room = max(1, math.ceil(lengths.mean() + 4 * lengths.std() / math.sqrt(size)))
 
-    def __call__(self, epoch: int) -> Iterator[tuple[Entries, Array, None, Array | None]]:
-        order = np.arange(len(self._y))
-        if self._seed is not None:
-            np.random.default_rng([self._seed, epoch]).shuffle(order)
-        for rows in np.split(order, self._cuts):
-            weight = None if self._weight is None else self._weight[rows]
-            yield self._entries(rows), self._y[rows], None, weight
+def usual_room(x: Any, batch_size: int) -> int:
+    """Each amount of room compiles anew, so this one is enough for nearly every batch."""
+    lengths = np.diff(x.indptr)
+    return max(1, math.ceil(lengths.mean() + 5 * lengths.std() / math.sqrt(batch_size)))
 
-    def _entries(self, rows: Array) -> Entries:
-        batch, room = self._x[rows], self._room
-        while len(rows) * room < batch.nnz:
-            room *= 2
 
-        def padded(array: Array) -> Array:
-            whole = np.zeros(len(rows) * room, array.dtype)
-            whole[: batch.nnz] = array
-            return whole.reshape(len(rows), room)
-
-        owners = np.repeat(np.arange(len(rows)), np.diff(batch.indptr))
-        return Entries(padded(owners), padded(batch.indices.astype(np.int64)), padded(batch.data))
+def entries_of(x: Any, starts: Sequence[int], room: int) -> Entries:
+    """A CSR matrix whose batches begin at these rows, with more room if one of them needs it."""
+    edges = np.array([*starts, x.shape[0]])
+    while (np.diff(x.indptr[edges]) > room * np.diff(edges)).any():
+        room *= 2
+    shape = x.shape[0], room
+    entries = Entries(*(np.zeros(shape, dtype) for dtype in (np.int32, np.int64, x.dtype)))
+    for start, stop in itertools.pairwise(edges):
+        held = slice(x.indptr[start], x.indptr[stop])
+        rows = np.repeat(np.arange(stop - start), np.diff(x.indptr[start : stop + 1]))
+        order = np.argsort(x.indices[held])  # so that the weights are read from first to last
+        for whole, part in zip(entries, (rows, x.indices[held], x.data[held])):
+            whole[start:stop].reshape(-1)[: len(order)] = part[order]
+    return entries
