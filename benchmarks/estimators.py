@@ -47,13 +47,13 @@ def _sparse_digits():
 
 # Each fit's data and settings. None stops early, so both libraries do the same work.
 FITS = {
-    "digits": (_digits, {"max_iter": 300}),
+    "digits": (_digits, {"max_iter": 200}),
     "digits, batches of 8": (_digits, {"max_iter": 40, "batch_size": 8}),
     "digits, early stopping": (_digits, {"max_iter": 300, "early_stopping": True}),
-    "100 rows": (lambda: _dense(100, 4), {"max_iter": 3000}),
+    "100 rows": (lambda: _dense(100, 4), {"max_iter": 5000}),
     "100 rows, invscaling": (
         lambda: _dense(100, 4),
-        {"max_iter": 3000, "solver": "sgd", "learning_rate": "invscaling"},
+        {"max_iter": 5000, "solver": "sgd", "learning_rate": "invscaling"},
     ),
     "200,000 x 20": (lambda: _dense(200_000, 20), {"max_iter": 3}),
     "200,000 x 20, float32": (lambda: _dense(200_000, 20, np.float32), {"max_iter": 4}),
@@ -61,14 +61,14 @@ FITS = {
     "10,000 x 784, float32": (lambda: _dense(10_000, 784, np.float32), {"max_iter": 20}),
     "hidden 1024, 1024": (
         lambda: _dense(4096, 256),
-        {"max_iter": 2, "hidden_layer_sizes": (1024, 1024), "batch_size": 1024},
+        {"max_iter": 3, "hidden_layer_sizes": (1024, 1024), "batch_size": 1024},
     ),
     "hidden 1024, 1024, float32": (
         lambda: _dense(4096, 256, np.float32),
-        {"max_iter": 4, "hidden_layer_sizes": (1024, 1024), "batch_size": 1024},
+        {"max_iter": 6, "hidden_layer_sizes": (1024, 1024), "batch_size": 1024},
     ),
     "sparse digits": (_sparse_digits, {"max_iter": 150}),
-    "text, 2,000 words": (lambda: _text(5000, 2000, 100), {"max_iter": 15}),
+    "text, 2,000 words": (lambda: _text(5000, 2000, 100), {"max_iter": 20}),
     "text, 20,000 words": (lambda: _text(5000, 20_000, 100), {"max_iter": 2}),
     "text, 20,000 words, float32": (lambda: _text(5000, 20_000, 100, np.float32), {"max_iter": 4}),
 }

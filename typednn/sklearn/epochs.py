@@ -11,9 +11,10 @@ from typednn.engines.protocol import Engine
 from typednn.layers.normalization import BatchNorm
 from typednn.sklearn.network import Network
 from typednn.sklearn.objective import penalized_step
-from typednn.sklearn.sparse import SparseLinear, entries_of, usual_room
+from typednn.sklearn.sparse import GROUP, SparseLinear, entries_of, usual_room
 from typednn.training.fit import fit
 from typednn.training.state import TrainState
+from typednn.training.tables import array_table
 
 _PART_BYTES = 8 << 20  # of samples, gathered for one call of `fit`
 _COMPILE_SECONDS = 0.4
@@ -26,7 +27,9 @@ class Samples(NamedTuple):
     weight: Array
 
     def take(self, rows: Array) -> "Samples":
-        return Samples(self.x[rows], self.y[rows], self.weight[rows])
+        is_dense = isinstance(self.x, np.ndarray)
+        x = array_table(self.x).take(rows, self.x.dtype) if is_dense else self.x[rows]
+        return Samples(x, self.y[rows], self.weight[rows])
 
 
 class Epochs:
@@ -39,7 +42,7 @@ class Epochs:
         self._room = 0
         if isinstance(model.layers[0], SparseLinear):
             self._room = usual_room(samples.x, batch_size)
-        row_seconds = _SECONDS_A_PRODUCT * weights * (self._room or width) / width
+        row_seconds = _SECONDS_A_PRODUCT * weights * (GROUP * self._room or width) / width
         self.numpy_seconds = count * (
             math.ceil(rows / batch_size) * (2e-4 + 2e-8 * weights) + rows * row_seconds
         )
@@ -52,7 +55,7 @@ class Epochs:
         self._smallest = BatchNorm.min_batch_size if has_norm else 1
         # Each call copies the state, so a large model takes more samples at once.
         part_bytes = max(_PART_BYTES, 64 * weights)
-        batch_bytes = batch_size * (20 * self._room or width * samples.x.dtype.itemsize)
+        batch_bytes = batch_size * (16 * GROUP * self._room or width * samples.x.dtype.itemsize)
         self._parts = self._starts(rows, batch_size * max(1, part_bytes // batch_bytes))
 
     def run(

@@ -1,30 +1,30 @@
 """Training on a sparse matrix, at a cost that follows its stored entries and not its width."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from typednn.core.annotations import Array, Float
+from typednn.core.annotations import Array, Float, Int
 from typednn.core.record import field, record
 from typednn.layers.context import Context
 from typednn.layers.parameters import sum_over
 from typednn.ops.scatter import scatter_add
 
-_DENSE_FROM = 0.05  # the share of entries that are stored
+GROUP = 8  # entries of one row, whose products are summed in registers
+_DENSE_FROM = 0.08  # the share of entries that are stored
 
 
 class Entries(NamedTuple):
-    """A batch's stored entries, one after another and then zeros, in arrays "batch room".
+    """A batch's stored entries in groups, one group after another and then zeros.
 
-    An entry need not lie in its own row of these, so one long sample does not widen them all.
+    A group need not lie in its own row of these arrays, so one long sample does not widen them all.
     """
 
-    rows: Array
-    columns: Array
-    values: Array
+    rows: Int[Array, "batch room"]
+    columns: Int[Array, "batch room group"]
+    values: Float[Array, "batch room group"]
 
 
 @record
@@ -35,17 +35,19 @@ class SparseLinear:
     bias: Float[Array, "1 out"] = field(role="no_decay")
 
     def forward(self, x: Entries, ctx: Context) -> tuple[Array, Entries]:
-        return _product(x.rows, x.columns, x.values, self.weight, len(x.rows)) + self.bias, x
+        terms = x.values[..., None] * np.take(self.weight, x.columns, axis=0)
+        return _totals(x.rows, terms.sum(axis=2), len(x.rows)) + self.bias, x
 
     def backward(self, x: Entries, grad: Array) -> tuple[None, "SparseLinear"]:
-        grad_weight = _product(x.columns, x.rows, x.values, grad, len(self.weight))
+        terms = x.values[..., None] * np.take(grad, x.rows, axis=0)[:, :, None]
+        grad_weight = _totals(x.columns, terms, len(self.weight))
         return None, SparseLinear(grad_weight, sum_over(grad, axis=0))
 
 
-def _product(rows: Array, columns: Array, values: Array, dense: Array, height: int) -> Array:
-    """The sparse matrix with these entries, times `dense`."""
-    terms = values.reshape(-1, 1) * np.take(dense, columns.ravel(), axis=0)
-    return scatter_add(rows.ravel(), terms, height)
+def _totals(ids: Array, terms: Array, count: int) -> Array:
+    """The sum of the terms for each id. Compiled, float64 takes one pass and float32 three."""
+    wide = terms.reshape(ids.size, -1).astype(np.float64, copy=False)
+    return scatter_add(ids.ravel(), wide, count).astype(terms.dtype, copy=False)
 
 
 def is_thin(x: Any) -> bool:
@@ -55,21 +57,35 @@ def is_thin(x: Any) -> bool:
 
 def usual_room(x: Any, batch_size: int) -> int:
     """Each amount of room compiles anew, so this one is enough for nearly every batch."""
-    lengths = np.diff(x.indptr)
-    return max(1, math.ceil(lengths.mean() + 5 * lengths.std() / math.sqrt(batch_size)))
+    groups = _groups(x)
+    return max(1, math.ceil(groups.mean() + 4 * groups.std() / math.sqrt(batch_size)))
 
 
 def entries_of(x: Any, starts: Sequence[int], room: int) -> Entries:
     """A CSR matrix whose batches begin at these rows, with more room if one of them needs it."""
-    edges = np.array([*starts, x.shape[0]])
-    while (np.diff(x.indptr[edges]) > room * np.diff(edges)).any():
+    height, groups = x.shape[0], _groups(x)
+    sizes = np.diff([*starts, height])
+    while (np.add.reduceat(groups, starts) > room * sizes).any():
         room *= 2
-    shape = x.shape[0], room
-    entries = Entries(*(np.zeros(shape, dtype) for dtype in (np.int32, np.int64, x.dtype)))
-    for start, stop in itertools.pairwise(edges):
-        held = slice(x.indptr[start], x.indptr[stop])
-        rows = np.repeat(np.arange(stop - start), np.diff(x.indptr[start : stop + 1]))
-        order = np.argsort(x.indices[held])  # so that the weights are read from first to last
-        for whole, part in zip(entries, (rows, x.indices[held], x.data[held])):
-            whole[start:stop].reshape(-1)[: len(order)] = part[order]
-    return entries
+    first_row = np.repeat(starts, sizes)  # of each row's batch
+    before = np.cumsum(groups) - groups
+    first_group = first_row * room + before - before[first_row]
+
+    def laid_out(items: Array, firsts: Array, counts: Array, *shape: int) -> Array:
+        """Each row's count of items, from its first place on."""
+        whole = np.zeros((height, *shape), items.dtype)
+        shifts = np.repeat(firsts - (np.cumsum(counts) - counts), counts)
+        whole.reshape(-1)[shifts + np.arange(len(items))] = items
+        return whole
+
+    places = first_group * GROUP, np.diff(x.indptr), room, GROUP
+    return Entries(
+        laid_out(np.repeat(np.arange(height) - first_row, groups), first_group, groups, room),
+        laid_out(x.indices.astype(np.int64), *places),
+        laid_out(x.data, *places),
+    )
+
+
+def _groups(x: Any) -> Array:
+    groups: Array = -(-np.diff(x.indptr) // GROUP)
+    return groups
