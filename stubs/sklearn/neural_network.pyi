@@ -1,4 +1,3 @@
-from typing import Any, ClassVar
+from typing import Any
 
-class MLPClassifier:
-    _parameter_constraints: ClassVar[dict[str, list[Any]]]
+MLPClassifier: Any

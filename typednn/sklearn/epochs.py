@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from typednn.core.annotations import Array
-from typednn.core.tree import leaves
 from typednn.engines.protocol import Engine
 from typednn.layers.normalization import BatchNorm
-from typednn.sklearn.network import Network
+from typednn.sklearn.network import Network, weight_count
 from typednn.sklearn.objective import penalized_step
 from typednn.sklearn.sparse import GROUP, SparseLinear, entries_of, usual_room
 from typednn.training.fit import fit
@@ -38,7 +37,7 @@ class Epochs:
     def __init__(self, samples: Samples, model: Network, batch_size: int, count: int) -> None:
         self._samples, self._batch_size = samples, batch_size
         rows, width = samples.x.shape
-        weights = sum(array.size for array in leaves(model).values())
+        weights = weight_count(model)
         self._room = 0
         if isinstance(model.layers[0], SparseLinear):
             self._room = usual_room(samples.x, batch_size)
@@ -76,7 +75,7 @@ class Epochs:
                 batch_size=self._batch_size,
                 shuffle=False,
                 progress=False,
-                step=penalized_step,
+                step=penalized_step,  # type: ignore[arg-type]  # it needs both keywords
                 engine=engine,
             )
             total += history["loss"][0] * (min(stop, len(order)) - start)

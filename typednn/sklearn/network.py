@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from sklearn.utils.parallel import _get_threadpool_controller
 
 from typednn.core.annotations import Array, DType
+from typednn.core.structure import structure_of
 from typednn.layers.activations import ReLU, Sigmoid, Tanh
 from typednn.layers.dropout import Dropout
 from typednn.layers.linear import Linear
@@ -19,6 +21,7 @@ from typednn.training.evaluate import predict
 
 Network: TypeAlias = Sequential[*tuple[Any, ...]]
 
+_FEW_PRODUCTS = 1e8
 _ACTIVATIONS: dict[str, Callable[[], Layer]] = {"relu": ReLU, "tanh": Tanh, "logistic": Sigmoid}
 
 
@@ -62,7 +65,22 @@ def parts_of(model: Network) -> tuple[list[Array], list[Array], list[BatchNorm]]
 
 
 def outputs(model: Network, x: Any) -> Array:
-    """In evaluation mode. SciPy takes a sparse matrix through the first layer."""
+    """In evaluation mode.
+
+    Once woken, BLAS's threads spin for a tenth of a second and take cores from the next epoch or
+    fit. So a small job runs without them.
+    """
+    is_small = x.shape[0] * weight_count(model) < _FEW_PRODUCTS
+    with _get_threadpool_controller().limit(limits=1 if is_small else None, user_api="blas"):
+        return _outputs(model, x)
+
+
+def weight_count(model: Network) -> int:
+    return sum(math.prod(leaf.shape) for leaf in structure_of(model).leaves)
+
+
+def _outputs(model: Network, x: Any) -> Array:
+    """SciPy takes a sparse matrix through the first layer."""
     if isinstance(x, np.ndarray):
         return predict(model, x)
     first, *others = model.layers

@@ -1,0 +1,3 @@
+from typing import Any
+
+def _get_threadpool_controller() -> Any: ...
