@@ -1,11 +1,4 @@
-from abc import ABC
+from typing import Any
 
-class _Constraint(ABC): ...
-
-class Interval(_Constraint):
-    def __init__(
-        self, type: type, left: float | None, right: float | None, *, closed: str
-    ) -> None: ...
-
-class StrOptions(_Constraint):
-    def __init__(self, options: set[str], *, deprecated: set[str] | None = None) -> None: ...
+Interval: Any
+StrOptions: Any
