@@ -2,15 +2,15 @@
 
 import argparse
 
+from benchmarks.estimators import estimators
 from benchmarks.features import features
+from benchmarks.jax_engine import jax_engine
 from benchmarks.process import neighbours, spiral
 from benchmarks.scaling import scaling
 from benchmarks.speed import odd, prediction, reference, training
 
-TABLES = {
-    table.__name__: table
-    for table in (reference, training, odd, prediction, spiral, neighbours, features, scaling)
-}
+_RACES = reference, training, odd, prediction, spiral, jax_engine, estimators
+TABLES = {table.__name__: table for table in (*_RACES, neighbours, features, scaling)}
 
 
 def main() -> None:

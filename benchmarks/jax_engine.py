@@ -3,7 +3,7 @@
 from benchmarks.cases import TRAINING
 from benchmarks.race import race
 from benchmarks.report import microseconds, ratio, row, table
-from benchmarks.speed import _chosen, _peers
+from benchmarks.speed import chosen, peer_times
 
 TARGET = 0.9
 
@@ -11,8 +11,8 @@ TARGET = 0.9
 def jax_engine(options) -> None:
     """Training steps with engine="jax", against hand-written JAX."""
     table("The JAX engine", "model", "typednn, µs", "by hand, µs", "speed (target)", "compile, s")
-    for case in _chosen(TRAINING, options):
+    for case in chosen(TRAINING, options):
         results = race(case, ["ours.jax_epoch", "jax_.scan", "jax_.jit_step"], options.rounds)
-        own, (fastest, by_hand) = results["ours.jax_epoch"], _peers(results)
+        own, (fastest, by_hand) = results["ours.jax_epoch"], peer_times(results)
         speed = ratio(fastest / own.seconds, TARGET)
         row(case, microseconds(own.seconds), by_hand, speed, f"{own.warm_up:.2f}")

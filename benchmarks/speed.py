@@ -22,11 +22,11 @@ NAMES = {
 }
 
 
-def _chosen(cases: list[Case], options) -> list[Case]:
+def chosen(cases: list[Case], options) -> list[Case]:
     return [case for case in cases if not options.only or case.name in options.only]
 
 
-def _peers(results: dict[str, Result]) -> tuple[float, str]:
+def peer_times(results: dict[str, Result]) -> tuple[float, str]:
     """The fastest peer's time, and all their times from the fastest on."""
     peers = sorted(
         (result.seconds, NAMES[name]) for name, result in results.items() if name in NAMES
@@ -63,7 +63,7 @@ def _train(title: str, cases: list[Case], options, extra: list[str]) -> list[dic
         peers = ["jax_.scan", "jax_.jit_step", "pytorch.eager", "pytorch.compiled"]
         peers += ["scikit_learn.partial_fit"] * (case.kind == "mlp")
         races.append(race(case, ["ours.train_epoch", *extra, *peers], options.rounds))
-        own, (fastest, all_peers) = races[-1]["ours.train_epoch"], _peers(races[-1])
+        own, (fastest, all_peers) = races[-1]["ours.train_epoch"], peer_times(races[-1])
         ratios.append(fastest / own.seconds)
         share = f"{step_flops(case) / own.seconds / peak:.0%}"
         row(
@@ -81,7 +81,7 @@ def _train(title: str, cases: list[Case], options, extra: list[str]) -> list[dic
 
 def training(options) -> None:
     """A training step of each kind of model; its memory; and the NumPy engine."""
-    cases = _chosen(TRAINING, options)
+    cases = chosen(TRAINING, options)
     races = _train("Training steps", cases, options, ["ours.numpy_epoch"])
     columns = "peak memory, MB", "PyTorch's, MB", "NumPy engine, µs", "times PyTorch's time"
     table("Memory, and the NumPy engine", "model", *columns)
@@ -96,7 +96,7 @@ def training(options) -> None:
 def odd(options) -> None:
     """Training steps at odd sizes near those, drawn from --seed."""
     rng = np.random.default_rng(options.seed)
-    cases = _chosen([case.nearby(rng) for case in TRAINING], options)
+    cases = chosen([case.nearby(rng) for case in TRAINING], options)
     _train(f"Odd sizes, seed {options.seed}", cases, options, [])
 
 
@@ -104,7 +104,7 @@ def prediction(options) -> None:
     """One row, large batches and ResNet-18."""
     table("Prediction", "model", "typednn, µs", "peers, µs", "speed (target)")
     peers = ["jax_.predict", "pytorch.predict", "pytorch.compiled_predict", "onnx_runtime.predict"]
-    for case in _chosen(PREDICTION, options):
+    for case in chosen(PREDICTION, options):
         results = race(case, ["ours.predict", *peers], options.rounds, trains=False)
-        own, (fastest, all_peers) = results["ours.predict"].seconds, _peers(results)
+        own, (fastest, all_peers) = results["ours.predict"].seconds, peer_times(results)
         row(case, microseconds(own), all_peers, ratio(fastest / own, case.target))

@@ -2,7 +2,7 @@
 
 import math
 
-from typednn.graph.node import Node
+from typednn.graph.node import REDUCTIONS, WINDOWED, Node
 
 
 def arithmetic(node: Node) -> int:
@@ -23,3 +23,17 @@ def arithmetic(node: Node) -> int:
         steps: int = node.args[node.attrs["carries"]].shape[0]
         return steps * sum(map(arithmetic, node.attrs["body"].nodes))
     return 0
+
+
+def seconds_saved(node: Node) -> float:
+    """Roughly how much less time it takes compiled than in NumPy."""
+    if node.op == "scan":
+        steps: int = node.args[node.attrs["carries"]].shape[0]
+        return steps * sum(map(seconds_saved, node.attrs["body"].nodes))
+    if node.op in ("constant", "reshape", "transpose", "slice", "broadcast"):
+        return 0.0
+    # NumPy writes out each element that compiled code keeps in a register, and copies each window.
+    elements = node.args[0].size if node.op in REDUCTIONS else node.size
+    if node.op in WINDOWED:
+        elements *= math.prod(node.attrs["window"].size)
+    return elements * (1e-8 if node.op == "erf" else 1e-9) + arithmetic(node) * 5e-12

@@ -34,6 +34,11 @@ class Data:
         self._outline = Batch(*[_outline(part, name, held) for name, part in zip(_PARTS, batch)])
         layout = self.layout = structure_of(self._outline)
         self._tables = [held.get(id(x)) or array_table(x) for x in layout.flatten(self._outline)]
+        self.columns = {
+            leaf.path: list(table.columns)
+            for leaf, table in zip(layout.leaves, self._tables)
+            if table.columns
+        }
         self.rows = self._count_rows()
         self.dtypes = wanted_dtypes(model, loss, layout.leaves, self.batch)
         self.row_bytes = sum(

@@ -16,7 +16,7 @@ from typednn.core.structure import structure_of
 from typednn.engines.jit import jit
 from typednn.engines.protocol import Engine, require_engine
 from typednn.graph.capture import capture_pure
-from typednn.graph.cost import arithmetic
+from typednn.graph.cost import seconds_saved
 from typednn.graph.tape import refuse
 from typednn.layers.protocol import HasForward, Layer
 from typednn.losses.protocol import Loss
@@ -87,6 +87,8 @@ def evaluate(
     a source of batches, as for `fit`.
     """
     require_engine(engine or "native")
+    if isinstance(loss, type):
+        raise TypeError(f"loss is a class: did you mean {loss.__name__}()?")
     batch, named = Batch(x, y, mask, sample_weight), by_name(metrics)
     if is_tracing():
         if named:
@@ -170,11 +172,8 @@ def _plan(model: Any, data: Data) -> _Plan:
         return _plans.remember(key, _Plan(256, math.inf))
     row_bytes = sum(node.size * node.dtype.itemsize for node in nodes) / _FEW_ROWS
     rows = 2 ** int(math.log2(min(max(_PIECE_BYTES / max(row_bytes, 1), _FEW_ROWS), 4096)))
-    # NumPy spends about a nanosecond on each element that compiled code would keep in a register.
-    saved = (
-        sum(node.size for node in nodes) * 1e-9 + sum(map(arithmetic, nodes)) * 5e-12
-    ) / _FEW_ROWS
-    return _plans.remember(key, _Plan(rows, (0.08 + 1e-3 * len(nodes)) / max(saved, 1e-12)))
+    saved = sum(map(seconds_saved, nodes)) / _FEW_ROWS
+    return _plans.remember(key, _Plan(rows, (0.05 + 5e-4 * len(nodes)) / max(saved, 1e-12)))
 
 
 @functools.cache

@@ -12,7 +12,7 @@ from typednn.engines.protocol import Engine
 from typednn.training import tables
 from typednn.training.data import Batch, Data
 from typednn.training.order import Order
-from typednn.training.state import TrainState
+from typednn.training.state import TrainState, require_state
 
 FROM_SOURCE: Any = ...  # the default of `y`, as None is for steps that take no targets
 
@@ -38,6 +38,7 @@ class AtHand:
         self, data: Data, model: object, batch_size: int, shuffle: bool, piece_bytes: int
     ) -> None:
         require_count("batch_size", batch_size)
+        self.columns = data.columns
         self._data, self._batch_size, self._shuffle = data, int(batch_size), shuffle
         self._cuts = list(_cuts(data, model, self._batch_size, piece_bytes))
 
@@ -127,6 +128,7 @@ def feed_for(
     *,
     passes: int,
 ) -> Feed:
+    require_state(state)
     if batch.y is FROM_SOURCE:
         return source_of(batch, state.model, state.loss, passes=passes)
     # A device stands idle between pieces, and gains nothing from this processor's cache.

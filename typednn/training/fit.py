@@ -24,6 +24,8 @@ from typednn.training.stopping import EarlyStopping, Mode
 
 Callback: TypeAlias = Callable[[TrainState[Model], dict[str, float]], object]
 
+# Not the number asked for, or a resumed run might validate on another engine than an unbroken one.
+_TYPICAL_EPOCHS = 50
 _WHERE_THE_STATE_IS = (
     "The state after the last finished epoch is this exception's .state "
     "(at a prompt, sys.last_value.state)."
@@ -106,11 +108,11 @@ class _Scorer:
         self._shown = {name: name for name in metrics}
         if validation is not None:
             self._shown = {f"val_{name}": name for name in score_names(state.loss, metrics)}
-            self._parts = self._held_out(state, validation, epochs)
+            self._parts = self._held_out(state, feed, validation, epochs)
         self.names = ["loss", *self._shown]
 
     def _held_out(
-        self, state: TrainState[Any], validation: Any, epochs: int
+        self, state: TrainState[Any], feed: Feed, validation: Any, epochs: int
     ) -> Callable[[int], Iterable[Data]]:
         if not isinstance(validation, tuple) and not _lists_arrays(validation):
             return Source(validation, state.model, state.loss, passes=epochs).parts
@@ -120,8 +122,15 @@ class _Scorer:
             data = Data(Batch(*validation), state.model, state.loss)
         except (ValueError, TypeError) as error:
             raise type(error)(f"in the validation data, {error}") from None
+        for path, wanted in getattr(feed, "columns", {}).items():
+            found = data.columns.get(path, wanted)
+            if found != wanted and set(found) == set(wanted):
+                raise ValueError(
+                    f"in the validation data, {path} has its columns in the order {found}, "
+                    f"but in the training data they are {wanted}"
+                )
         try_out(state.model, state.loss, data)
-        self._native = engine_for(state.model, data, epochs)
+        self._native = engine_for(state.model, data, _TYPICAL_EPOCHS)
         return lambda _: [data]
 
     def __call__(self, run: Run[Any]) -> dict[str, float]:
@@ -136,7 +145,7 @@ class _Scorer:
 
 def _lists_arrays(validation: object) -> bool:
     """`[x, y]`, as against a list of batches."""
-    if hasattr(validation, "shape"):
+    if hasattr(validation, "shape") or isinstance(validation, int | float):
         raise ValueError(f"validation must be {BATCH_FORMS}, or a source of such batches")
     return isinstance(validation, list) and not all(
         isinstance(item, tuple) or (isinstance(item, list) and item and hasattr(item[0], "shape"))

@@ -69,6 +69,14 @@ class TrainState(Generic[Model_co]):
         return assemble(Context, (True, self.key, mask, self.step, ""))
 
 
+def require_state(state: object) -> None:
+    if not isinstance(state, TrainState):
+        raise TypeError(
+            f"state is of type {type(state).__name__}: "
+            "pass tn.TrainState.init(model, loss, optimizer)"
+        )
+
+
 class _Roles(NamedTuple):
     """Where each kind of array lies among a model's leaves."""
 

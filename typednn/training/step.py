@@ -6,7 +6,7 @@ from typednn.core.annotations import Array, Bool, Float
 from typednn.core.errors import ShapeError
 from typednn.layers.protocol import backward, forward, output_mask
 from typednn.losses.protocol import Loss, LossCache
-from typednn.training.state import Model, TrainState, apply_gradients
+from typednn.training.state import Model, TrainState, apply_gradients, require_state
 
 
 def train_step(
@@ -30,6 +30,7 @@ def weighted_step(
     sample_weight: Array | None = None,
 ) -> tuple[TrainState[Model], Float[Array, ""], Float[Array, ""]]:
     """`train_step`, with the batch's total weight as a third result."""
+    require_state(state)
     outputs, cache = forward(state.model, x, state.context(mask))
     loss, loss_cache = score(state.model, state.loss, outputs, y, mask, sample_weight)
     grad = state.loss.backward(loss_cache)
@@ -49,8 +50,15 @@ def score(
     """`loss.forward`, with padding given no weight."""
     weight = position_weight(model, mask, sample_weight)
     if weight is None:
-        return loss.forward(outputs, targets)
-    return loss.forward(outputs, targets, weight=weight)
+        value, cache = loss.forward(outputs, targets)
+    else:
+        value, cache = loss.forward(outputs, targets, weight=weight)
+    if not hasattr(cache, "total_weight"):
+        raise TypeError(
+            f"{type(loss).__name__}.forward must return a cache with a field total_weight: "
+            "the number of samples, or the sum of their weights"
+        )
+    return value, cache
 
 
 def position_weight(model: object, mask: Array | None, sample_weight: Array | None) -> Array | None:
