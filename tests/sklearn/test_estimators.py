@@ -1,4 +1,5 @@
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
+from threadpoolctl import threadpool_info
 
 import typednn as tn
 from tests.reference import run_python
@@ -148,6 +150,13 @@ def test_one_long_row_among_sparse_ones():
     x[7], x[::3, 5] = 0.01, 2
     dense, thin = (quick(batch_size=2, max_iter=1).fit(form(x), Y) for form in FORMS)
     np.testing.assert_allclose(dense.coefs_[0], thin.coefs_[0], atol=1e-9)
+
+
+def test_threads_that_predict_leave_blas_as_it_was():
+    mlp, before = quick(hidden_layer_sizes=500).fit(X, Y), threadpool_info()
+    with ThreadPoolExecutor(4) as pool:
+        assert len({labels.tobytes() for labels in pool.map(mlp.predict, [X] * 100)}) == 1
+    assert threadpool_info() == before
 
 
 def test_frames_keep_their_column_names():

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -21,7 +22,8 @@ from typednn.training.evaluate import predict
 
 Network: TypeAlias = Sequential[*tuple[Any, ...]]
 
-_FEW_PRODUCTS = 1e8
+_FEWEST_THREADED, _FEW_PRODUCTS = 1e5, 1e8  # in rows times weights
+_blas_setting = threading.Lock()  # or one caller could restore the limit that another had set
 _ACTIVATIONS: dict[str, Callable[[], Layer]] = {"relu": ReLU, "tanh": Tanh, "logistic": Sigmoid}
 
 
@@ -70,8 +72,9 @@ def outputs(model: Network, x: Any) -> Array:
     Once woken, BLAS's threads spin for a tenth of a second and take cores from the next epoch or
     fit. So a small job runs without them.
     """
-    is_small = x.shape[0] * weight_count(model) < _FEW_PRODUCTS
-    with _get_threadpool_controller().limit(limits=1 if is_small else None, user_api="blas"):
+    if not _FEWEST_THREADED < x.shape[0] * weight_count(model) < _FEW_PRODUCTS:
+        return _outputs(model, x)
+    with _blas_setting, _get_threadpool_controller().limit(limits=1, user_api="blas"):
         return _outputs(model, x)
 
 
