@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-SGD_RATE, ADAM_RATE = 0.03, 1e-3
 RESNET_WIDTHS = (64, 64, 64, 128, 128, 256, 256, 512, 512)
 
 
@@ -26,6 +25,7 @@ class Case:
     steps: int  # batches in one timed pass
     target: float = 1.0  # times the fastest peer
     optimizer: str = "adam"
+    rate: float = 1e-3
 
     def __str__(self) -> str:
         return f"{self.kind} {'-'.join(map(str, self.sizes))}, batch {self.batch}"
@@ -57,10 +57,11 @@ class Case:
 
 
 TRAINING = [
-    Case("reference", "mlp", 32, (2, 64, 3), 4096, 5, "sgd"),
+    Case("reference", "mlp", 32, (2, 64, 3), 4096, 5, "sgd", 0.03),
     Case("tabular", "mlp", 64, (30, 64, 64, 2), 1024, 2.2),
     Case("medium", "mlp", 128, (784, 256, 128, 10), 64, 1.35),
-    Case("large", "mlp", 512, (1024, 1024, 1024, 10), 8, 1.1),
+    # At a higher rate the loss spikes, and scikit-learn reports a clipped one.
+    Case("large", "mlp", 512, (1024, 1024, 1024, 10), 8, 1.1, rate=1e-4),
     Case("cnn", "cnn", 64, (28, 16, 32, 10), 20, 4),
     Case("transformer", "transformer", 16, (64, 65, 64, 4, 256), 20, 2.3),
     Case("lstm", "lstm", 32, (32, 16, 64, 10), 64, 2.5),

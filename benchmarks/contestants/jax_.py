@@ -6,7 +6,7 @@ import numpy as np
 import optax
 from jax import lax, nn
 
-from benchmarks.cases import ADAM_RATE, SGD_RATE, Case
+from benchmarks.cases import Case
 from benchmarks.contestants import Problem
 
 
@@ -86,7 +86,7 @@ def outputs(case: Case, parameters, x):
 
 def _training(problem: Problem):
     case = problem.case
-    optimizer = optax.sgd(SGD_RATE) if case.optimizer == "sgd" else optax.adam(ADAM_RATE)
+    optimizer = optax.sgd(case.rate) if case.optimizer == "sgd" else optax.adam(case.rate)
 
     def loss_of(parameters, x, y):
         log_probs = nn.log_softmax(outputs(case, parameters, x))

@@ -4,7 +4,7 @@ import itertools
 import numpy as np
 
 import typednn as tn
-from benchmarks.cases import ADAM_RATE, RESNET_WIDTHS, SGD_RATE, Case
+from benchmarks.cases import RESNET_WIDTHS, Case
 from benchmarks.contestants import Problem
 
 
@@ -51,7 +51,7 @@ def _resnet18(rng):
 
 
 def first_state(case: Case):
-    optimizer = tn.SGD(SGD_RATE) if case.optimizer == "sgd" else tn.Adam(ADAM_RATE)
+    optimizer = tn.SGD(case.rate) if case.optimizer == "sgd" else tn.Adam(case.rate)
     return tn.TrainState.init(build(case), tn.CrossEntropy(), optimizer)
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from benchmarks.cases import ADAM_RATE, RESNET_WIDTHS, SGD_RATE
+from benchmarks.cases import RESNET_WIDTHS
 from benchmarks.contestants import Problem
 
 
@@ -119,9 +119,9 @@ def eager(problem: Problem, prepare=lambda function: function):
         list(zip(torch.from_numpy(problem.x), torch.from_numpy(problem.y))),
     )
     if problem.case.optimizer == "sgd":
-        optimizer = torch.optim.SGD(model.parameters(), SGD_RATE)
+        optimizer = torch.optim.SGD(model.parameters(), problem.case.rate)
     else:
-        optimizer = torch.optim.Adam(model.parameters(), ADAM_RATE, fused=True)
+        optimizer = torch.optim.Adam(model.parameters(), problem.case.rate, fused=True)
 
     @prepare
     def loss_of(x, y):

@@ -1,16 +1,14 @@
 import numpy as np
 from sklearn.neural_network import MLPClassifier
 
-from benchmarks.cases import ADAM_RATE, SGD_RATE
 from benchmarks.contestants import Problem
 
 
 def _classifier(problem: Problem) -> MLPClassifier:
     case = problem.case
-    rate = SGD_RATE if case.optimizer == "sgd" else ADAM_RATE
     settings = {"alpha": 0, "momentum": 0, "shuffle": False, "batch_size": case.batch}
     model = MLPClassifier(
-        case.sizes[1:-1], solver=case.optimizer, learning_rate_init=rate, **settings
+        case.sizes[1:-1], solver=case.optimizer, learning_rate_init=case.rate, **settings
     )
     # Two classes would get one logistic output, so there is a third that is never chosen.
     extra = int(case.sizes[-1] == 2)

@@ -12,6 +12,25 @@ from typednn.core.dispatch import Symbolic
 from typednn.core.signature import NUMPY_SCALARS, SETTINGS, Signature
 
 
+class _Sealed:
+    """Shows NumPy an array's memory for reading only."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+        self.__array_interface__ = array.__array_interface__ | {"data": (array.ctypes.data, True)}
+
+    def __len__(self) -> int:
+        return self._array.nbytes
+
+
+_OWNERS = bytes, _Sealed
+
+
+def hand_over(array: Array) -> Array:
+    """`freeze_array` without the copy, for a C-ordered array that nobody will write to again."""
+    return np.asarray(_Sealed(array))
+
+
 def freeze_array(array: Array) -> Array:
     """A C-ordered array over a `bytes` object, which nobody can write to or make writable.
 
@@ -24,7 +43,7 @@ def freeze_array(array: Array) -> Array:
         # An unpickled array lies over `bytes` and is writable all the same.
         if type(owner) is ndarray and not (flags.writeable or owner.flags.writeable):
             owner = owner.base
-        is_frozen = type(owner) is bytes and flags.c_contiguous and not flags.writeable
+        is_frozen = type(owner) in _OWNERS and flags.c_contiguous and not flags.writeable
         # A small slice is copied, or it would keep a whole data set alive.
         if is_frozen and len(owner) <= 2 * array.nbytes + 65536:
             return array

@@ -98,6 +98,19 @@ def test_results_are_what_numpy_would_give():
     assert not np.shares_memory(same, batch[0])
 
 
+def test_the_states_of_a_large_model_stay_as_they_were_handed_out():
+    state = tn.TrainState.init(tn.mlp([2, 300, 300, 3], rng=0), tn.CrossEntropy(), tn.Adam())
+    seen = []
+
+    def keep(state, scores):
+        seen.append((state, tn.map_leaves(np.copy, state)))
+
+    tn.fit(state, *reference_batch(), epochs=3, callback=keep)
+    assert all(state == copy for state, copy in seen)
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        seen[0][0].model.layers[2].weight.setflags(write=True)
+
+
 def test_calls_leak_no_references():
     step, state, (x, y) = tn.jit(tn.train_step), reference_state(), reference_batch()
     result = weakref.ref(step(state, x, y)[0].model.layers[0].weight)

@@ -16,6 +16,8 @@ from typednn.graph.capture import capture
 
 
 def assembly(text, target):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
     module = llvm.parse_assembly(str(text))
     module.verify()
     return target_machine(target).emit_assembly(module)

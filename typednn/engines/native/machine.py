@@ -19,8 +19,8 @@ def python_function(name: str) -> str:
 
 
 def target_machine(target: Target, *, draft: bool = False) -> llvm.TargetMachine:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
     family = llvm.Target.from_triple(target.triple)
     return family.create_target_machine(
         cpu=target.cpu, features=target.features, opt=0 if draft else 2, jit=True

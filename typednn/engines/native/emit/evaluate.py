@@ -58,6 +58,13 @@ class Place(NamedTuple):
                     ends[line + 1] = cell.position, cell.lanes - 1
         return [self.address(access, position, axis, lane) for position, lane in ends.values()]
 
+    def prefetch(self, access: Access, cells: Sequence[Cell]) -> None:
+        """Into the level 2 cache."""
+        for pointer in self.lines(access, cells):
+            self.function.call(
+                "void", "llvm.prefetch.p0", f"ptr {pointer}", "i32 0", "i32 2", "i32 1"
+            )
+
     def address(self, access: Access, position: Shape, axis: int = 0, lane: int = 0) -> str:
         function, size = self.function, access.buffer.dtype.itemsize
         distance = access.distance(position) + lane * access.strides[axis]

@@ -10,7 +10,7 @@ from typednn.engines.native.emit.reduction import Reduction
 from typednn.engines.native.emit.text import Function, Module, Operand
 from typednn.engines.native.emit.transpose import transpose_tile
 from typednn.engines.native.emit.vectors import Vectors, power_of_two
-from typednn.engines.native.plan.kernel import Kernel, cycles
+from typednn.engines.native.plan.kernel import Kernel, cycles, loads_in
 from typednn.engines.native.plan.tiles import choose_tiling
 
 
@@ -68,21 +68,25 @@ class _Nest:
         if kernel.reduction is None:
             Evaluator(place, self.axis, width, cells).store(kernel.stores)
             return
-        self._claim_lines(place, cells)
+        self._prepare_stores(place, cells)
         reduction = Reduction(kernel, self.tiling.lanes, place)
         totals = (
             reduction.across(tile[-1], width) if kernel.across else reduction.along(width, cells)
         )
         self._finish(place, tile, cells, totals)
 
-    def _claim_lines(self, place: Place, cells: list[Cell]) -> None:
-        """Rewrite a byte of each line that the tile will store to, while its sums are worked out.
+    def _prepare_stores(self, place: Place, cells: list[Cell]) -> None:
+        """Fetch what the tile's stores need, while its sums are worked out.
 
-        Another core may hold a copy, and making it give that up is slow. A prefetch does not do it.
+        Another core may hold a copy of a line to be written, and making it give that up is slow. A
+        prefetch does not do it, but rewriting one byte does.
         """
         kernel, function = self.kernel, self.function
         if math.prod(kernel.shape[kernel.rank :]) < 32 or kernel.across:
             return
+        for access in loads_in(kernel.epilogue):
+            if access.buffer.nbytes > function.module.target.cache_bytes and not access.lookup:
+                place.prefetch(access, cells)
         for access, _ in kernel.stores:
             if access.buffer.is_contended:
                 for pointer in place.lines(access, cells):

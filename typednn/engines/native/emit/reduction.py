@@ -43,10 +43,7 @@ class Reduction:
         def add(at: Place, totals: Vectors) -> Vectors:
             ahead = at.only(distant).moved(len(kernel.shape) - 1, _LOOK_AHEAD)
             for access in distant:
-                for pointer in ahead.lines(access, cells):  # into the level 2 cache
-                    self.function.call(
-                        "void", "llvm.prefetch.p0", f"ptr {pointer}", "i32 0", "i32 2", "i32 1"
-                    )
+                ahead.prefetch(access, cells)
             return self._add_terms(at, self.axis, cells, totals)
 
         return self._reduce(place, loops, self._start(width, len(cells)), add)

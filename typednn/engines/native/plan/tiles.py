@@ -47,7 +47,9 @@ def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
         a.footprint(kernel.shape) * a.buffer.dtype.itemsize for a, v in zip(loads, varies) if v[-1]
     ]
     batches = math.prod(shape[axis] for axis in order[:-1] if axis not in rows)
-    if sum(wide) / batches > (_L1_BYTES if len(kernel.stores) < 3 else target.cache_bytes / 2):
+    if depth >= 32 and sum(wide) / batches > (
+        _L1_BYTES if len(kernel.stores) < 3 else target.cache_bytes / 2
+    ):
         order = tuple(sorted(order, key=lambda axis: axis in rows))
     return Tiling(lanes, (*cells[:-1], cells[-1] * lanes), order)
 
