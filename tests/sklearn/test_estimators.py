@@ -198,6 +198,7 @@ def test_ctrl_c_keeps_the_epochs_so_far(monkeypatch):
         (lambda: quick(early_stopping=True).partial_fit(X, Y, classes=[0, 1]), "early_stopping"),
         (lambda: quick(warm_start=True).fit(X, Y).fit(X, Y + 1), "same classes"),
         (lambda: quick().fit(X, Y).set_params(batch_norm=True).partial_fit(X, Y), "cannot go on"),
+        (lambda: quick().fit(X, Y).partial_fit(X, np.eye(2)[Y]), "earlier targets were binary"),
         (lambda: quick().fit(X, Y, -Y), "Negative values"),
         (lambda: quick(early_stopping=True).fit(X[:9], np.arange(9) % 3), "too small"),
         (lambda: MLPRegressor("poisson").fit(X, -Y), "no negative target"),

@@ -76,16 +76,27 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         return tags
 
     def _samples(self, x: Any, y: Any, weight: Array) -> Samples:
+        is_known = self._binarizer is not None
         if self._binarizer is None:
             self._binarizer = LabelBinarizer().fit(y)
             self.classes_ = self._binarizer.classes_
+        kind = self._binarizer.y_type_
+        if is_known:
+            self._require_classes(np.unique(y) if y.ndim == 1 else unique_labels(y))
+        if (y.ndim == 2) != (kind == "multilabel-indicator"):
+            raise ValueError(f"y has shape {y.shape}, but the earlier targets were {kind}")
+        # A column for each label, or one of class numbers.
+        marks = (
+            self._binarizer.transform(y)
+            if y.ndim == 2
+            else np.searchsorted(self.classes_, y)[:, None]
+        )
+        if kind == "multiclass":
+            self.out_activation_, self.n_outputs_ = "softmax", len(self.classes_)
+            targets = marks[:, 0]
         else:
-            self._require_classes(unique_labels(y))
-        marks = self._binarizer.transform(y)
-        self.n_outputs_ = marks.shape[1]
-        is_multiclass = self._binarizer.y_type_ == "multiclass"
-        self.out_activation_ = "softmax" if is_multiclass else "logistic"
-        targets = marks.argmax(axis=1) if is_multiclass else marks.astype(x.dtype)
+            self.out_activation_, self.n_outputs_ = "logistic", marks.shape[1]
+            targets = marks.astype(x.dtype)
         if self.class_weight is not None:
             weight = weight * self._class_weights(y, marks, weight).astype(weight.dtype)
         return Samples(x, targets, weight)
@@ -114,7 +125,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             )
         if self.class_weight == "balanced":  # a class whose samples all weigh nothing
             weights[np.isinf(weights)] = 0
-        return np.asarray(weights[np.searchsorted(self.classes_, y)])
+        return weights.take(marks[:, 0])
 
     def _score(self, model: Network, held_out: Samples) -> float:
         scores, y = outputs(model, held_out.x), held_out.y
