@@ -114,10 +114,15 @@ def test_settings(changes):
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
 @pytest.mark.parametrize(
-    "limit", ["epochs._PART_BYTES", "epochs._COMPILE_SECONDS", "sparse._DENSE_FROM"]
+    "limit",
+    [
+        "training.tables.PIECE_BYTES",
+        "sklearn.epochs._COMPILE_SECONDS",
+        "sklearn.sparse._DENSE_FROM",
+    ],
 )
 def test_each_way_of_feeding_batches(limit, form, monkeypatch):
-    monkeypatch.setattr(f"typednn.sklearn.{limit}", 0)
+    monkeypatch.setattr(f"typednn.{limit}", 0)
     both, y = pair("one output", hidden_layer_sizes=2)
     assert_alike(*(mlp.fit(form(X), y, WEIGHTS) for mlp in both))
 

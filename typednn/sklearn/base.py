@@ -29,11 +29,12 @@ from typednn.engines.protocol import Engine
 from typednn.layers.normalization import BatchNorm
 from typednn.sklearn.epochs import Epochs, Samples
 from typednn.sklearn.network import Network, draw_weights, network, outputs, parts_of
-from typednn.sklearn.objective import Objective
+from typednn.sklearn.objective import Objective, penalized_step
 from typednn.sklearn.progress import Progress
 from typednn.sklearn.solvers import AdamSolver, SGDSolver
 from typednn.sklearn.sparse import is_thin
-from typednn.training.errors import DivergedError
+from typednn.training.errors import DivergedError, Interrupted
+from typednn.training.fit import fit
 from typednn.training.state import TrainState
 
 _SPARSE = ["csr", "csc"]
@@ -192,20 +193,26 @@ class BaseMLP(BaseEstimator):
         is_partial: bool,
     ) -> None:
         rows, count = len(samples.y), 1 if is_partial else int(self.max_iter)
-        state = start = self._state(self._network(is_sparse=is_thin(samples.x)), random, is_partial)
-        epochs = Epochs(samples, start.model, self._batch_size(rows), count)
-        progress, order = Progress(self, rows, validate), np.arange(rows)
+        start = self._state(self._network(is_sparse=is_thin(samples.x)), random, is_partial)
+        shuffler = random if self.shuffle else None
+        epochs = Epochs(samples, start.model, self._batch_size(rows), count, shuffler)
+        progress = Progress(self, rows, validate)
         # Reckoned and not measured, so that the same calls always give the same bits.
         self._seconds[rows] = self._seconds.get(rows, 0) + epochs.numpy_seconds
         engine: Engine = "native" if self._seconds[rows] >= _WORTH_COMPILING else "numpy"
         self.n_iter_ = 0
         try:
-            while self.n_iter_ < count and not progress.has_converged:
-                if self.shuffle:
-                    order = order[random.permutation(rows)]
-                state, loss = epochs.run(state, order, engine)
-                state = progress.after_epoch(state, loss)
-        except KeyboardInterrupt:
+            state, _ = fit(
+                start,
+                epochs,
+                epochs=count,
+                callback=progress,
+                progress=False,
+                step=penalized_step,  # type: ignore[arg-type]  # it needs both its keywords
+                engine=engine,
+            )
+        except Interrupted as interruption:
+            state = interruption.state
             warnings.warn("Training interrupted by user.", stacklevel=2)
         except DivergedError as error:
             raise ValueError(

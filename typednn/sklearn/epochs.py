@@ -1,21 +1,19 @@
-"""Passes over the samples, in batches of the very rows that scikit-learn would take."""
+"""Each epoch's batches, of the very rows that scikit-learn would take."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from typednn.core.annotations import Array
-from typednn.engines.protocol import Engine
 from typednn.layers.normalization import BatchNorm
 from typednn.sklearn.network import Network, weight_count
-from typednn.sklearn.objective import penalized_step
 from typednn.sklearn.sparse import GROUP, SparseLinear, entries_of, usual_room
-from typednn.training.fit import fit
-from typednn.training.state import TrainState
-from typednn.training.tables import array_table
+from typednn.training import tables
+from typednn.training.data import Batch, Data
+from typednn.training.feeds import AtHand, Piece
 
-_PART_BYTES = 8 << 20  # of samples, gathered for one call of `fit`
 _COMPILE_SECONDS = 0.4
 _SECONDS_A_PRODUCT = 1e-10  # for one weight and one row, forwards and backwards
 
@@ -26,60 +24,59 @@ class Samples(NamedTuple):
     weight: Array
 
     def take(self, rows: Array) -> "Samples":
-        is_dense = isinstance(self.x, np.ndarray)
-        x = array_table(self.x).take(rows, self.x.dtype) if is_dense else self.x[rows]
-        return Samples(x, self.y[rows], self.weight[rows])
+        return Samples(self.x[rows], self.y[rows], self.weight[rows])
 
 
-class Epochs:
-    """Fills a short last batch with rows of no weight, where that beats compiling for its size."""
+class Epochs(AtHand):
+    """Shuffled by `random`, if given.
 
-    def __init__(self, samples: Samples, model: Network, batch_size: int, count: int) -> None:
-        self._samples, self._batch_size = samples, batch_size
-        rows, width = samples.x.shape
-        weights = weight_count(model)
-        self._room = 0
-        if isinstance(model.layers[0], SparseLinear):
-            self._room = usual_room(samples.x, batch_size)
+    A short last batch is filled up with masked rows, where that beats compiling for its size.
+    """
+
+    def __init__(
+        self,
+        samples: Samples,
+        model: Network,
+        batch_size: int,
+        count: int,
+        random: np.random.RandomState | None,
+    ) -> None:
+        self._samples, self._random = samples, random
+        self._table, self._dtype = tables.table_of(samples.x, "X"), model.layers[0].weight.dtype
+        (rows, width), weights = samples.x.shape, weight_count(model)
+        is_thin = isinstance(model.layers[0], SparseLinear)
+        self._room = usual_room(samples.x, batch_size) if is_thin else 0
         row_seconds = _SECONDS_A_PRODUCT * weights * (GROUP * self._room or width) / width
         self.numpy_seconds = count * (
             math.ceil(rows / batch_size) * (2e-4 + 2e-8 * weights) + rows * row_seconds
         )
 
+        filling = -rows % batch_size
         has_norm = any(isinstance(layer, BatchNorm) for layer in model.layers)
-        self._filling = -rows % batch_size
-        if has_norm or count * self._filling * row_seconds > _COMPILE_SECONDS:
-            self._filling = 0
-        # As in `fit`, a last row that cannot stand alone joins the batch before it.
-        self._smallest = BatchNorm.min_batch_size if has_norm else 1
-        # Each call copies the state, so a large model takes more samples at once.
-        part_bytes = max(_PART_BYTES, 64 * weights)
-        batch_bytes = batch_size * (16 * GROUP * self._room or width * samples.x.dtype.itemsize)
-        self._parts = self._starts(rows, batch_size * max(1, part_bytes // batch_bytes))
+        if has_norm or count * filling * row_seconds > _COMPILE_SECONDS:
+            filling = 0
+        self._order, self._epoch = np.arange(rows + filling) % rows, -1
+        self._mask = np.arange(rows + filling) < rows
+        form = Data(self._batch(slice(1), 1), model)  # one row stands for them all
+        form.rows = rows + filling
+        super().__init__(form, model, batch_size, False, tables.PIECE_BYTES)
 
-    def run(
-        self, state: TrainState[Network], order: Array, engine: Engine
-    ) -> tuple[TrainState[Network], float]:
-        """Train on the rows in this order. Returns the new state and their mean loss."""
-        filled, total = np.concatenate([order, order[: self._filling]]), 0.0
-        for start, stop in zip(self._parts, [*self._parts[1:], len(filled)]):
-            x, y, weight = self._samples.take(filled[start:stop])
-            if self._room:
-                x = entries_of(x, self._starts(len(y), self._batch_size), self._room)
-            state, history = fit(
-                state,
-                x,
-                y,
-                mask=np.arange(start, stop) < len(order),
-                sample_weight=weight,
-                batch_size=self._batch_size,
-                shuffle=False,
-                progress=False,
-                step=penalized_step,  # type: ignore[arg-type]  # it needs both keywords
-                engine=engine,
-            )
-            total += history["loss"][0] * (min(stop, len(order)) - start)
-        return state, total / len(order)
+    def pieces(self, key: Array, epoch: int) -> Iterator[Piece]:
+        if self._random is not None and epoch != self._epoch:
+            rows, self._epoch = len(self._samples.y), epoch
+            self._order[:rows] = self._order[self._random.permutation(rows)]
+        for span, leading in self._cuts:
+            arrays = self._data.layout.flatten(self._batch(span, leading[1]))
+            batches = [x.reshape(leading + x.shape[1:]) for x in arrays]
+            yield Piece(self._data, batches, span.stop / len(self._order))
 
-    def _starts(self, rows: int, size: int) -> list[int]:
-        return [0, *range(size, rows - self._smallest + 1, size)]
+    replay = pieces
+
+    def _batch(self, span: slice, batch_size: int) -> Batch:
+        x, y, weight = self._samples
+        rows = self._order[span]
+        if self._room:
+            x = entries_of(x[rows].astype(self._dtype, copy=False), batch_size, self._room)
+        else:
+            x = self._table.take(rows, self._dtype)
+        return Batch(x, y.take(rows, axis=0), self._mask[span], weight.take(rows))

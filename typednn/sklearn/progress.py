@@ -16,7 +16,7 @@ _SMALLEST_RATE = 1e-6
 
 
 class Progress:
-    """Keeps its counts on `mlp`, as a warm start goes on from them."""
+    """The callback for `fit`. It keeps its counts on `mlp`, as a warm start goes on from them."""
 
     def __init__(
         self, mlp: "BaseMLP", rows: int, validate: Callable[[Network], float] | None
@@ -25,12 +25,11 @@ class Progress:
         self.best: Network | None = None  # by validation score
         self.has_converged = False
 
-    def after_epoch(self, state: TrainState[Network], loss: float) -> TrainState[Network]:
-        """The state to go on from, which may have another rate."""
+    def __call__(self, state: TrainState[Network], scores: dict[str, float]) -> object:
         mlp, solver = self._mlp, state.optimizer
         mlp.n_iter_ += 1
         mlp.t_ += self._rows
-        mlp.loss_ = loss
+        mlp.loss_ = scores["loss"]
         mlp.loss_curve_.append(mlp.loss_)
         self._say(f"Iteration {mlp.n_iter_}, loss = {mlp.loss_:.8f}")
         mlp._stalled_epochs = 0 if self._has_improved(state.model) else mlp._stalled_epochs + 1
@@ -49,11 +48,11 @@ class Progress:
             if schedule != "adaptive" or present <= _SMALLEST_RATE:
                 self._say(f"{reason} Stopping.")
                 self.has_converged = True
-                return state
+                return True
             rate, mlp._stalled_epochs = present / 5, 0
             self._say(f"{reason} Setting learning rate to {rate:f}")
         if rate is None:
-            return state
+            return None
         return replace(state, optimizer=replace(solver, lr=np.asarray(rate, np.float64)))
 
     def _has_improved(self, model: Network) -> bool:

@@ -1,7 +1,6 @@
 """Training on a sparse matrix, at a cost that follows its stored entries and not its width."""
 
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,13 +60,12 @@ def usual_room(x: Any, batch_size: int) -> int:
     return max(1, math.ceil(groups.mean() + 4 * groups.std() / math.sqrt(batch_size)))
 
 
-def entries_of(x: Any, starts: Sequence[int], room: int) -> Entries:
-    """A CSR matrix whose batches begin at these rows, with more room if one of them needs it."""
+def entries_of(x: Any, batch_size: int, room: int) -> Entries:
+    """A CSR matrix of whole batches, with more room if one of them needs it."""
     height, groups = x.shape[0], _groups(x)
-    sizes = np.diff([*starts, height])
-    while (np.add.reduceat(groups, starts) > room * sizes).any():
+    while groups.reshape(-1, batch_size).sum(axis=1).max() > room * batch_size:
         room *= 2
-    first_row = np.repeat(starts, sizes)  # of each row's batch
+    first_row = np.arange(height) // batch_size * batch_size  # of each row's batch
     before = np.cumsum(groups) - groups
     first_group = first_row * room + before - before[first_row]
 

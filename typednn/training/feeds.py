@@ -129,6 +129,8 @@ def feed_for(
     passes: int,
 ) -> Feed:
     require_state(state)
+    if isinstance(batch.x, AtHand):  # the scikit-learn estimators order their own batches
+        return batch.x
     if batch.y is FROM_SOURCE:
         return source_of(batch, state.model, state.loss, passes=passes)
     # A device stands idle between pieces, and gains nothing from this processor's cache.
