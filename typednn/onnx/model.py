@@ -20,7 +20,7 @@ from typednn.layers.protocol import Layer, require_layer
 from typednn.onnx.batch import generalize
 from typednn.onnx.builder import Builder, described
 from typednn.onnx.translate import translate
-from typednn.training.checkpoint import _replace
+from typednn.training.checkpoint import replace_file
 from typednn.training.data import Batch
 from typednn.training.dtypes import outputs_of
 
@@ -65,7 +65,7 @@ def export(
     )
     content = proto.SerializeToString()
     onnx.checker.check_model(content, full_check=True)
-    _replace(target, content)
+    replace_file(target, content)
 
 
 def _names(root: str, layout: Structure) -> list[str]:

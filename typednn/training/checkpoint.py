@@ -39,7 +39,7 @@ def save(path: FilePath, tree: object) -> None:
             f"cannot save this: its header would pass the limit of {MAX_HEADER_BYTES >> 20} MiB. "
             "Keep long lists of numbers in arrays."
         )
-    _replace(Path(path).resolve(), content)
+    replace_file(Path(path).resolve(), content)
 
 
 def require_savable(path: FilePath, tree: object) -> None:
@@ -154,7 +154,7 @@ def _open_beside(path: Path) -> BinaryIO:
     return open(path.with_name(f".{path.name[:50]}.{os.urandom(6).hex()}.tmp"), "xb")
 
 
-def _replace(path: Path, content: bytes) -> None:
+def replace_file(path: Path, content: bytes) -> None:
     file = _open_beside(path)
     try:
         with file:

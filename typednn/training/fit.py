@@ -25,7 +25,7 @@ from typednn.training.stopping import EarlyStopping, Mode
 Callback: TypeAlias = Callable[[TrainState[Model], dict[str, float]], object]
 
 # Not the number asked for, or a resumed run might validate on another engine than an unbroken one.
-_TYPICAL_EPOCHS = 50
+_TYPICAL_EPOCHS = 300
 _WHERE_THE_STATE_IS = (
     "The state after the last finished epoch is this exception's .state "
     "(at a prompt, sys.last_value.state)."

@@ -24,7 +24,7 @@ from typednn.graph.capture import Captured
 from typednn.graph.node import Graph
 
 # The words that describe a call; then, for each result, those of `Result`.
-Call = IntEnum("Call", "RUN ARGUMENTS RESULTS RELEASES_GIL", start=0)
+Call = IntEnum("Call", "RUN ARGUMENTS RESULTS HELPERS RELEASES_GIL", start=0)
 Result = IntEnum("Result", "RANK SHAPE DTYPE BYTES IS_FROZEN", start=0)
 
 _NEW_FROM_DESCR, _SET_BASE_OBJECT = 94, 282  # places in NumPy's table, which its ABI fixes
@@ -123,11 +123,14 @@ def caller_module(module: Module) -> Module:
 
     f.repeat(inputs, read_argument)
     f.repeat(outputs, make_result)
+    helpers = f.word("%call", Call.HELPERS)
     releases = f.integer("icmp ne", f.word("%call", Call.RELEASES_GIL), 0)
     with f.when(releases):
         f.set_word(thread, 0, call("ptr", python_function("PyEval_SaveThread")), "ptr")
     check = call(
-        "i64", f.word("%call", Call.RUN, "ptr"), f"ptr {table}, ptr {data_of('%arena')}, i64 1"
+        "i64",
+        f.word("%call", Call.RUN, "ptr"),
+        f"ptr {table}, ptr {data_of('%arena')}, i64 1, i64 {helpers}",
     )
     with f.when(releases):
         call("void", python_function("PyEval_RestoreThread"), f"ptr {f.word(thread, 0, 'ptr')}")
@@ -169,7 +172,8 @@ def compile_function(captured: Captured) -> Callable[[list[Array]], Sequence[Arr
     )
 
     shapes = [np.array(results[index].shape, np.intp) for index in made]
-    words = [program.address(), len(arguments), len(made), program.seconds > _SECONDS_WITH_GIL]
+    words = [program.address(), len(arguments), len(made), program.helpers]
+    words.append(program.seconds > _SECONDS_WITH_GIL)
     for index, shape in zip(made, shapes):
         leaf = results[index]
         words += [

@@ -4,7 +4,9 @@ import ctypes
 import functools
 import math
 import threading
+import time
 import weakref
+from collections import deque
 from collections.abc import Callable, Hashable
 
 import numpy as np
@@ -24,7 +26,8 @@ from typednn.ops.require import requirement_error
 
 _KEPT_ARENA_BYTES = 256 << 20
 _SECONDS_FOR_A_DRAFT = 0.02  # of work, which a draft does several times as slowly
-_RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
+_SHORT_STEP_SECONDS, _STEPS_TO_TIME = 200e-6, 16
+_RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_int64] * 2)
 
 
 @functools.cache
@@ -78,7 +81,9 @@ class Program:
         self._text = emit_plan(plan, streamed, target, self._pool.share_out if self._pool else 0)
         self._target = target
         self._versions: dict[bool, tuple[MachineCode, Callable[..., int]]] = {}
-        self._calls = 0
+        self._calls = self._timed_calls = 0
+        # The seconds that a step took in the latest calls with helpers, and without.
+        self._timings: list[deque[float]] = [deque(maxlen=2), deque(maxlen=2)]
 
     def address(self) -> int:
         return self._version(draft=False)[0].address("run")
@@ -106,8 +111,25 @@ class Program:
         is_rare = steps == 1 and self._calls * self.seconds < _SECONDS_FOR_A_DRAFT
         _, run = self._version(draft=is_rare and False not in self._versions)
         arena = self.prepare()
-        if run(address_of(tables), address_of(arena), steps) != NO_FAILURE:
+        is_timed = self.helpers and steps >= _STEPS_TO_TIME and self.seconds < _SHORT_STEP_SECONDS
+        alone = bool(is_timed) and self._is_better_alone()
+        start = time.perf_counter()
+        check = run(address_of(tables), address_of(arena), steps, 0 if alone else self.helpers)
+        if is_timed:
+            self._timings[alone].append((time.perf_counter() - start) / steps)
+        if check != NO_FAILURE:
             raise self.failure(arena)
+
+    def _is_better_alone(self) -> bool:
+        """Helpers slow a short step down if their cores are busy or far off, and that can change.
+
+        So now and then the way that lost is tried again. Both give the same bits.
+        """
+        self._timed_calls += 1
+        shared, alone = (min(timings, default=0.0) for timings in self._timings)
+        if alone < shared:
+            return self._timed_calls % 8 != 0
+        return self._timed_calls % 64 == 0
 
     def failure(self, arena: Array) -> Exception:
         words = arena[:ALIGNMENT].view(np.int64)

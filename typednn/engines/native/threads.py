@@ -26,7 +26,9 @@ _SPINS_TO_YIELD = 256
 
 Box = IntEnum("Box", "STATE JOB LOCK", start=0)  # the words of a helper's mailbox
 State = IntEnum("State", "IDLE POSTED WORKING ASLEEP", start=0)
-Job = IntEnum("Job", "TASK TABLES ARENA STEPS STAGES TASKS", start=0)  # then a line for each task
+Job = IntEnum(
+    "Job", "TASK TABLES ARENA STEPS STAGES TASKS HELPERS", start=0
+)  # then a line for each task
 Progress = IntEnum("Progress", "CLAIMED DONE", start=0)  # how many stages, over all steps
 Pool = IntEnum("Pool", "IN_USE HELPERS", start=0)  # then a line for each mailbox
 
@@ -71,6 +73,8 @@ def _define_work(module: Module) -> str:
     steps, stages, tasks = (f.word("%job", word) for word in (Job.STEPS, Job.STAGES, Job.TASKS))
     clock, spins = f.stack(8), f.stack(8)
     f.set_word(clock, 0, 0)
+    is_alone = f.integer("icmp eq", f.word("%job", Job.HELPERS), 0)
+    patience = f.value(f"select i1 {is_alone}, i64 0, i64 {_SPINS_TO_CLAIM}")
     with f.forever() as finish_if:
         now = f.word(clock, 0)
         step, stage, then = (
@@ -89,7 +93,7 @@ def _define_work(module: Module) -> str:
             progress = _line(f, "%job", number)
             with f.forever() as leave_if:
                 leave_if(f.integer("icmp ugt", _atomic_read(f, progress, Progress.DONE), now))
-                has_waited = f.integer("icmp uge", f.word(spins, 0), _SPINS_TO_CLAIM)
+                has_waited = f.integer("icmp uge", f.word(spins, 0), patience)
                 may_claim = f.value(f"or i1 {f.integer('icmp eq', turn, 0)}, {has_waited}")
                 is_free = f.integer("icmp eq", _atomic_read(f, progress, Progress.CLAIMED), now)
                 is_wanted = f.value(f"and i1 {may_claim}, {is_free}")
@@ -128,7 +132,10 @@ def _define_serve(module: Module, work: str) -> None:
 
 def _define_share_out(module: Module, work: str, pool: str) -> None:
     """Post a job to the helpers unless another caller has them, work, and wait for them to go."""
-    f = Function(module, "ptr %task, ptr %tables, ptr %arena, i64 %steps, i64 %stages, i64 %tasks")
+    f = Function(
+        module,
+        "ptr %task, ptr %tables, ptr %arena, i64 %steps, i64 %stages, i64 %tasks, i64 %helpers",
+    )
     job = f.effect(
         f"alloca [{_LINE} x i8], i64 {f.integer('add', '%tasks', 1)}, align {_LINE}",
         has_result=True,
@@ -159,10 +166,11 @@ def _define_share_out(module: Module, work: str, pool: str) -> None:
 
     f.repeat("%tasks", clear)
     has_pool = _swap_if(f, pool, 0, 1)
-    wanted = f.value(f"select i1 {has_pool}, i64 {f.integer('sub', '%tasks', 1)}, i64 0")
+    wanted = f.value(f"select i1 {has_pool}, i64 %helpers, i64 0")
     helpers = f.call(
         "i64", "llvm.umin.i64", f"i64 {wanted}", f"i64 {_atomic_read(f, pool, Pool.HELPERS)}"
     )
+    f.set_word(job, Job.HELPERS, helpers)
     f.repeat(helpers, post)
     f.effect(f"call void @{work}(ptr {job}, i64 0)")
     f.repeat(helpers, dismiss)

@@ -27,7 +27,7 @@ def arena_bytes(plan: Plan) -> int:
 
 
 def emit_plan(plan: Plan, streamed: Collection[int], target: Target, share_out: int) -> str:
-    """A module whose `run(table, arena, steps)` returns the number of a failed check, if any.
+    """A module whose `run(table, arena, steps, helpers)` returns the number of any failed check.
 
     `table` has a pointer for each slot on even steps, then one for each on odd steps. Those of the
     `streamed` slots move on to the next batch at each step. `share_out` is the address of the
@@ -47,7 +47,7 @@ def emit_plan(plan: Plan, streamed: Collection[int], target: Target, share_out: 
     task.effect("ret void")
     name = module.define(task)
 
-    run = Function(module, "ptr %tables, ptr %arena, i64 %steps", "i64")
+    run = Function(module, "ptr %tables, ptr %arena, i64 %steps, i64 %helpers", "i64")
     run.set_word("%arena", Status.CHECK, NO_FAILURE)
     run.set_word("%arena", Status.LOCK, 0)
 
@@ -58,7 +58,7 @@ def emit_plan(plan: Plan, streamed: Collection[int], target: Target, share_out: 
     if plan.tasks == 1:
         run.repeat("%steps", one_step)
     else:
-        counts = f"i64 %steps, i64 {len(plan.stages)}, i64 {plan.tasks}"
+        counts = f"i64 %steps, i64 {len(plan.stages)}, i64 {plan.tasks}, i64 %helpers"
         arguments = f"ptr @{name}, ptr %tables, ptr %arena, {counts}"
         run.effect(f"call void inttoptr (i64 {share_out} to ptr)({arguments})")
     run.effect(f"ret i64 {run.word('%arena', Status.CHECK)}")
