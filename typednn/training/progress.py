@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Never
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -29,7 +29,7 @@ class Bar:
         self._scores: dict[str, float] = {}
         self._start = time.monotonic()
         self._due = self._start + (0 if at_once else _QUIET_SECONDS)
-        self._bar: tqdm | None = None
+        self._bar: "tqdm[Never] | None" = None
 
     def after_piece(self, share: float, steps: int, loss: float) -> None:
         self._share, self._scores["loss"] = share, loss
@@ -60,7 +60,7 @@ class Bar:
             self._bar.start_t -= now - self._start
         self._draw(self._bar)
 
-    def _draw(self, bar: "tqdm") -> None:
+    def _draw(self, bar: "tqdm[Never]") -> None:
         bar.n = self._finished + self._share
         epoch = self._before + self._finished + (self._share > 0 or not self._finished)
         # The length of a source's first epoch may be unknown, and then only its steps move.
