@@ -29,7 +29,7 @@ def peak_flops() -> float:
         function.effect(f"store {blank.type} {name}, ptr {place}, align 1")
     function.effect("ret void")
     module.define(function, "spin")
-    code, memory = MachineCode(str(module), host()), np.ones(chains * lanes, np.float32)
+    code, memory = MachineCode(module), np.ones(chains * lanes, np.float32)
     spin, seconds = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address("spin")), []
     for _ in range(10):
         start = time.perf_counter()

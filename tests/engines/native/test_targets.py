@@ -15,10 +15,10 @@ from typednn.engines.native.threads import pool_module
 from typednn.graph.capture import capture
 
 
-def assembly(text, target):
+def assembly(written, target):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    module = llvm.parse_assembly(str(text))
+    module = llvm.parse_assembly(*written.texts(1))
     module.verify()
     return target_machine(target).emit_assembly(module)
 

@@ -147,7 +147,7 @@ def caller_module(module: Module) -> Module:
 
 @functools.cache
 def _caller() -> tuple[Callable[..., Any], MachineCode]:
-    code = MachineCode(str(caller_module(Module(host()))), host())
+    code = MachineCode(caller_module(Module(host())))
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))  # two threads may both have made one
     prototype = ctypes.PYFUNCTYPE(
         ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object

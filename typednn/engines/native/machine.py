@@ -6,8 +6,10 @@ import threading
 import weakref
 
 from llvmlite import binding as llvm
+from llvmlite.binding import ffi
 
-from typednn.engines.native.target import Target
+from typednn.engines.native.emit.text import Module
+from typednn.engines.native.target import Target, thread_limit
 
 # Held while LLVM works, and across a fork, which must not catch another thread inside it.
 lock = threading.RLock()
@@ -27,6 +29,41 @@ def target_machine(target: Target, *, draft: bool = False) -> llvm.TargetMachine
     )
 
 
+def _object_file(text: str, machine: llvm.TargetMachine) -> bytes:
+    """`machine.emit_object`, without the lock that llvmlite needs only for a shared context."""
+    library = ffi.lib
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.verify()
+        with ffi.OutputString() as error:
+            memory = library.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)
+            if not memory:
+                raise RuntimeError(str(error))
+    start, size = library.LLVMPY_GetBufferStart(memory), library.LLVMPY_GetBufferSize(memory)
+    file = ctypes.string_at(start, size)
+    library.LLVMPY_DisposeMemoryBuffer(memory)
+    return file
+
+
+def _object_files(module: Module, draft: bool) -> list[bytes]:
+    """The module in parts, each compiled on a core of its own."""
+    texts = module.texts(thread_limit())
+    first, *others = [(text, target_machine(module.target, draft=draft)) for text in texts]
+    files: list[bytes] = []
+
+    def add(text: str, machine: llvm.TargetMachine) -> None:
+        files.append(_object_file(text, machine))
+
+    threads = [threading.Thread(target=add, args=part) for part in others]
+    for thread in threads:
+        thread.start()
+    add(*first)
+    for thread in threads:
+        thread.join()
+    if len(files) < len(texts):
+        raise RuntimeError("LLVM could not compile this function")
+    return files
+
+
 def _close(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
     engine.close()
     context.close()
@@ -38,12 +75,15 @@ class MachineCode:
     A `draft` gives the same bits, and is a third of the time to compile, but runs more slowly.
     """
 
-    def __init__(self, text: str, target: Target, *, draft: bool = False) -> None:
+    def __init__(self, module: Module, *, draft: bool = False) -> None:
         with lock:
+            files = _object_files(module, draft)
             context = llvm.create_context()
-            module = llvm.parse_assembly(text, context)
-            module.verify()
-            self._engine = llvm.create_mcjit_compiler(module, target_machine(target, draft=draft))
+            self._engine = llvm.create_mcjit_compiler(
+                llvm.parse_assembly("", context), target_machine(module.target, draft=True)
+            )
+            for file in files:
+                self._engine.add_object_file(llvm.ObjectFileRef.from_data(file))
             self._engine.finalize_object()
         # The engine must go before the context that its module lives in; at exit, neither need.
         weakref.finalize(self, _close, self._engine, context).atexit = False

@@ -78,8 +78,7 @@ class Program:
         # The machine code points into these.
         statements = [job.statement for stage in plan.stages for job in stage]
         self._constants = [buffer.data for kernel in kernels(statements) for buffer in kernel.reads]
-        self._text = emit_plan(plan, streamed, target, self._pool.share_out if self._pool else 0)
-        self._target = target
+        self._module = emit_plan(plan, streamed, target, self._pool.share_out if self._pool else 0)
         self._versions: dict[bool, tuple[MachineCode, Callable[..., int]]] = {}
         self._calls = self._timed_calls = 0
         # The seconds that a step took in the latest calls with helpers, and without.
@@ -90,7 +89,7 @@ class Program:
 
     def _version(self, *, draft: bool) -> tuple[MachineCode, Callable[..., int]]:
         if draft not in self._versions:
-            code = MachineCode(self._text, self._target, draft=draft)
+            code = MachineCode(self._module, draft=draft)
             self._versions.setdefault(draft, (code, _RUN(code.address("run"))))
         return self._versions[draft]
 

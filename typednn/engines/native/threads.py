@@ -190,7 +190,7 @@ def pool_module(module: Module, address: int) -> Module:
 class ThreadPool:
     def __init__(self) -> None:
         self._words = np.zeros((MOST_THREADS + 1, _LINE // 8), np.int64)
-        self._code = MachineCode(str(pool_module(Module(host()), self._words.ctypes.data)), host())
+        self._code = MachineCode(pool_module(Module(host()), self._words.ctypes.data))
         self.share_out = self._code.address("share_out")
         self.helpers = 0
         ctypes.pythonapi.Py_IncRef(

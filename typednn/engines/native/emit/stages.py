@@ -26,7 +26,7 @@ def arena_bytes(plan: Plan) -> int:
     return HEADER_BYTES + plan.arena.shared_bytes + plan.tasks * plan.arena.private_bytes
 
 
-def emit_plan(plan: Plan, streamed: Collection[int], target: Target, share_out: int) -> str:
+def emit_plan(plan: Plan, streamed: Collection[int], target: Target, share_out: int) -> Module:
     """A module whose `run(table, arena, steps, helpers)` returns the number of any failed check.
 
     `table` has a pointer for each slot on even steps, then one for each on odd steps. Those of the
@@ -63,7 +63,7 @@ def emit_plan(plan: Plan, streamed: Collection[int], target: Target, share_out: 
         run.effect(f"call void inttoptr (i64 {share_out} to ptr)({arguments})")
     run.effect(f"ret i64 {run.word('%arena', Status.CHECK)}")
     module.define(run, "run")
-    return str(module)
+    return module
 
 
 class _Writer:

@@ -8,6 +8,9 @@ from typednn.engines.native.target import Target
 
 Operand = str | int
 
+_LINES_A_FUNCTION = 40  # take LLVM as long as an empty function does
+_LINES_A_PART = 500  # repay a thread
+
 
 def _type_of(argument: str) -> str:
     return argument[: argument.index(">") + 1] if argument[0] == "<" else argument.split()[0]
@@ -17,21 +20,27 @@ class Module:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.declarations: dict[str, None] = {}
-        self._names: dict[str, str] = {}
+        self._names: dict[tuple[str, str, str], str] = {}  # by result, parameters and body
 
     def define(self, function: "Function", name: str | None = None) -> str:
-        """Add `function`, and return its name. Without a name, equal functions are shared."""
-        text = f"({function.parameters}) #0 {{\n" + "\n".join(function.lines) + "\n}"
-        linkage = "" if name else "internal "
-        name = name or f"f{len(self._names)}"
-        return self._names.setdefault(f"define {linkage}{function.returns} @NAME{text}", name)
+        """Add `function`, and return its name. Equal functions are shared."""
+        key = function.returns, function.parameters, "\n".join(function.lines)
+        return self._names.setdefault(key, name or f"f{len(self._names)}")
 
-    def __str__(self) -> str:
-        functions = [text.replace("@NAME", f"@{name}", 1) for text, name in self._names.items()]
+    def texts(self, most: int) -> list[str]:
+        """Up to `most` parts that take about equally long to compile. Each declares the others."""
+        costs = {key: key[2].count("\n") + _LINES_A_FUNCTION for key in self._names}
+        totals = [0] * max(1, min(most, len(costs), sum(costs.values()) // _LINES_A_PART))
+        parts = [[f'target triple = "{self.target.triple}"', *self.declarations] for _ in totals]
+        for key in sorted(costs, key=costs.__getitem__, reverse=True):
+            home = totals.index(min(totals))
+            totals[home] += costs[key]
+            returns, parameters, body = key
+            head = f"{returns} @{self._names[key]}({parameters}) #0"
+            for index, part in enumerate(parts):
+                part.append(f"define {head} {{\n{body}\n}}" if index == home else f"declare {head}")
         attributes = f"attributes #0 = {{ {self.target.function_attributes} }}"
-        return "\n".join(
-            [f'target triple = "{self.target.triple}"', *self.declarations, *functions, attributes]
-        )
+        return ["\n".join([*part, attributes]) for part in parts]
 
 
 class Function:
