@@ -31,7 +31,8 @@ class ReLU:
     def forward(
         self, x: Float[Array, "*shape"], ctx: Context
     ) -> tuple[Float[Array, "*shape"], ReLUCache]:
-        return np.maximum(0, x), ReLUCache(x > 0)
+        y = np.maximum(0, x)
+        return y, ReLUCache(y > 0)
 
     @checked
     def backward(
