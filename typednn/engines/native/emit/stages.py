@@ -9,6 +9,7 @@ from typednn.engines.native.plan.kernel import (
     COUNTER,
     STATUS,
     TASK,
+    TURN,
     Access,
     Kernel,
     Loop,
@@ -86,26 +87,22 @@ class _Writer:
             elif statement.shared and self.plan.tasks > 1:
                 self._share(statement)
             else:
-                self.run(statement.setup)
                 self._iterate(statement, 0, statement.count)
-                self._tail(statement)
+                self._turn(statement, statement.tail, statement.count, 0)
 
     def _iterate(self, loop: Loop, start: Operand, stop: Operand) -> None:
-        def body(index: Operand) -> None:
-            self.counters[loop.variable] = index
-            self.run(loop.body)
+        self.function.repeat(stop, lambda index: self._turn(loop, loop.body, index, start), start)
 
-        self.function.repeat(stop, body, start)
-
-    def _tail(self, loop: Loop) -> None:
-        self.counters[loop.variable] = loop.count
-        self.run(loop.tail)
+    def _turn(self, loop: Loop, part: list[Statement], index: Operand, start: Operand) -> None:
+        self.counters[loop.variable] = index
+        if loop.shared:
+            self.counters[TURN] = self.function.integer("sub", index, start)
+        self.run(part)
 
     def _share(self, loop: Loop) -> None:
         function, turns = self.function, loop.count + bool(loop.tail)
         tasks = min(self.plan.tasks, turns)
         with function.when(function.integer("icmp ult", "%task", tasks)):
-            self.run(loop.setup)
             start, stop = (
                 function.integer("udiv", function.integer("mul", task, turns), tasks)
                 for task in ("%task", function.integer("add", "%task", 1))
@@ -119,7 +116,7 @@ class _Writer:
             )
             if loop.tail:
                 with function.when(function.integer("icmp eq", "%task", tasks - 1)):
-                    self._tail(loop)
+                    self._turn(loop, loop.tail, loop.count, start)
 
     def _pointer(self, access: Access) -> str:
         function, buffer, arena = self.function, access.buffer, self.plan.arena

@@ -198,12 +198,7 @@ def drop_unread(statements: list[Statement]) -> list[Statement]:
     while True:
         everything = list(kernels(statements))
         read = {buffer for kernel in everything for buffer in kernel.reads}
-        setups = {
-            b for s in statements if isinstance(s, Loop) for k in kernels(s.setup) for b in k.writes
-        }
-        unread = (
-            {b for kernel in everything for b in kernel.writes if b.is_temporary} - read - setups
-        )
+        unread = {b for kernel in everything for b in kernel.writes if b.is_temporary} - read
         if not unread:
             return statements
         statements = pruned(statements)

@@ -43,6 +43,7 @@ class Variable:
 
 
 TASK = Variable(1)  # which of the parallel tasks is running
+TURN = Variable(1)  # how many turns of a shared loop this task has had
 
 
 class Lookup(NamedTuple):
@@ -255,14 +256,12 @@ class Kernel:
 
 @dataclass(eq=False)
 class Loop:
-    """Runs `body` `count` times, then `tail` once. If it is `shared`, the tasks split that up,
-    and each runs `setup` first."""
+    """Runs `body` `count` times, then `tail` once. If it is `shared`, the tasks split that up."""
 
     variable: Variable
     count: int
     body: list["Statement"]
     tail: list["Statement"] = field(default_factory=list)
-    setup: list["Statement"] = field(default_factory=list)
     shared: bool = False
 
     @property
@@ -285,7 +284,7 @@ def kernels(statements: Iterable[Statement]) -> Iterator[Kernel]:
         if isinstance(statement, Kernel):
             yield statement
         else:
-            yield from kernels(statement.setup + statement.body + statement.tail)
+            yield from kernels(statement.body + statement.tail)
 
 
 def dense(shape: Shape) -> Shape:

@@ -15,8 +15,10 @@ from typednn.engines.native.plan import windows
 from typednn.engines.native.plan.block import Block, padded
 from typednn.engines.native.plan.chunks import Chunks, Cut
 from typednn.engines.native.plan.kernel import (
+    COUNTER,
     STATUS,
     TASK,
+    TURN,
     Access,
     Buffer,
     Expr,
@@ -255,20 +257,23 @@ def _chunks(block: Block, node: Node, *args: Tensor) -> list[Tensor]:
                     shape, results[index].dtype, [0, *(a + 1 for a in order)]
                 )
                 laid_out.add(results[index].access.buffer)
-                if trips > 1:
-                    setup.fill(results[index].row(0, TASK), 0)
             total = results[index].row(0, TASK)
             term = apply("cast", tensor, dtype=total.dtype)
-            inner.write(apply("add", total, term) if trips > 1 else term, total)
+            if trips > 1:
+                term = apply("add", apply("where", is_later, total, literal(0, total.dtype)), term)
+            inner.write(term, total)
             return tensor
 
         return add_up if cut is None else export
 
-    setup, laid_out = block.inner(1), set[Buffer]()
+    turn = Tensor((), load(Access(COUNTER, 0, (), ((TURN, 1),)), np.dtype(np.int32)))
+    is_later, laid_out = apply("cast", turn, dtype=bool), set[Buffer]()
     for output, cut in zip(chunks.graph.outputs, chunks.output_cuts):
         is_long_sum = cut is None and trips > _MOST_FLOAT32_CHUNKS and output.dtype == np.float32
         dtype = np.dtype(np.float64) if is_long_sum else output.dtype
-        results.append(setup.allocate((chunks.tasks,) * (cut is None) + output.shape, dtype))
+        results.append(
+            block.inner(1).allocate((chunks.tasks,) * (cut is None) + output.shape, dtype)
+        )
     for rows, statements in ((chunks.rows, loop.body), (rest, loop.tail)):
         if rows:
             inner, graph = block.inner(trips), chunks.graph_for(rows)
@@ -278,7 +283,6 @@ def _chunks(block: Block, node: Node, *args: Tensor) -> list[Tensor]:
             ]
             lower(inner, graph, parts, [sink(inner, i, rows) for i in range(len(results))])
             statements += inner.statements
-    loop.setup = setup.statements
     block.statements.append(loop)
     for result in results:
         result.access.buffer.depth = 0

@@ -37,7 +37,6 @@ def lay_out(stages: list[Stage], tasks: int) -> Arena:
                         during.setdefault(access.buffer, [clock, clock])[1] = clock
                         yield access.buffer
             else:
-                yield from visit(statement.setup)
                 start = clock + 1
                 yield from visit(statement.body)
                 loops.append((start, clock))

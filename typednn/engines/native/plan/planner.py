@@ -108,7 +108,8 @@ def _in_chunks(graph: Graph, candidates: list[Node], tasks: int, target: Target)
         chunks = math.ceil(math.ceil(batch / rows) / tasks)
         busiest = min(chunks * rows, batch)
         in_use = activations * rows / batch + min(shared, target.cache_bytes / 2)
-        missed = max(0.0, 1 - target.cache_bytes / in_use)
+        # Level 3 is shared with other cores, so a task can count on only a little of it.
+        missed = sum(max(0.0, 1 - n * target.cache_bytes / in_use) for n in (1, 4))
         each_chunk = (shared + again) / 16 + target.meeting_cycles / 32 * len(batching.needs)
         ragged = 1.03 if batch % rows else 1  # a short last chunk is as much again to compile
         return ((work + missed * activations / 32) * busiest / batch + chunks * each_chunk) * ragged
