@@ -1,13 +1,15 @@
 """A graph as machine code, with the scratch memory and the threads that it runs on."""
 
+import contextlib
 import ctypes
 import functools
+import gc
 import math
 import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 
 import numpy as np
 
@@ -143,6 +145,19 @@ class Program:
 _programs: weakref.WeakValueDictionary[Hashable, Program] = weakref.WeakValueDictionary()
 
 
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Planning makes enough objects to set off a search of the whole heap, which may be large."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collecting()
 def program_for(graph: Graph, batched: list[int], state: int) -> Program:
     """Equal graphs share their machine code for as long as any of them is in use."""
     threads = min(machine_facts.thread_limit(), MOST_THREADS)
