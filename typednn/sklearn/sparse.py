@@ -35,18 +35,23 @@ class SparseLinear:
 
     def forward(self, x: Entries, ctx: Context) -> tuple[Array, Entries]:
         terms = x.values[..., None] * np.take(self.weight, x.columns, axis=0)
-        return _totals(x.rows, terms.sum(axis=2), len(x.rows)) + self.bias, x
+        totals = _totals(x.rows, _wide(terms.sum(axis=2)), len(x.rows))
+        return totals.astype(terms.dtype, copy=False) + self.bias, x
 
     def backward(self, x: Entries, grad: Array) -> tuple[None, "SparseLinear"]:
-        terms = x.values[..., None] * np.take(grad, x.rows, axis=0)[:, :, None]
-        grad_weight = _totals(x.columns, terms, len(self.weight))
+        terms = _wide(x.values)[..., None] * np.take(grad, x.rows, axis=0)[:, :, None]
+        grad_weight = _totals(x.columns, terms, len(self.weight)).astype(grad.dtype, copy=False)
         return None, SparseLinear(grad_weight, sum_over(grad, axis=0))
 
 
+def _wide(x: Array) -> Array:
+    """Compiled, `_totals` takes one pass in float64 and three in float32."""
+    return x.astype(np.float64, copy=False)
+
+
 def _totals(ids: Array, terms: Array, count: int) -> Array:
-    """The sum of the terms for each id. Compiled, float64 takes one pass and float32 three."""
-    wide = terms.reshape(ids.size, -1).astype(np.float64, copy=False)
-    return scatter_add(ids.ravel(), wide, count).astype(terms.dtype, copy=False)
+    """The sum of the terms for each id."""
+    return scatter_add(ids.ravel(), terms.reshape(ids.size, -1), count)
 
 
 def is_thin(x: Any) -> bool:

@@ -91,7 +91,8 @@ class Batching:
 
     def _is_redone(self, node: Node) -> bool:
         """Whether it is cheap enough to work out wherever it is wanted, rather than to store."""
-        return node.op in VIEWS or node in self.light
+        is_outer_product = node.op == "multiply" and all(x.size < node.size for x in node.args)
+        return node.op in VIEWS or node in self.light or is_outer_product
 
     def _flows(self, node: Node, arg: Node, need: Cut | None) -> bool:
         """Whether a chunk of `node` needs only the same chunk of `arg`."""
@@ -119,9 +120,8 @@ class Batching:
         related = related_cuts(node, slot, self.cuts[node.args[slot]], self.batch)
         if related and related[-1] is None and node.op != "require":
             # Each task keeps a sum of its own, which must be less to pass on than what it sums.
-            is_large = node.size * self.tasks > max(
-                sum(arg.size for arg in node.args), 2 * self.small * self.tasks
-            )
+            terms = sum(arg.size for arg in node.args)
+            is_large = node.size * self.tasks >= terms and node.size > 2 * self.small
             if node in self.light or is_large:
                 return None
         return related

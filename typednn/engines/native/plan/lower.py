@@ -154,22 +154,24 @@ def _scatter(block: Block, node: Node, base: Tensor, indices: Tensor, values: Te
     block.write(base, result)
     if not values.size:
         return result
-    shape = values.shape[0], math.prod(values.shape[1:])
-    index, new = block.compute(indices).placed([0, None], shape), block.reshape(values, shape)
+    leading = values.shape[: len(values.shape) - len(node.shape) + 1]
+    axes, width = range(len(leading)), math.prod(node.shape[1:])
+    shape = *leading, width
+    index = block.compute(block.reshape(indices, leading)).placed([*axes, None], shape)
+    new = block.reshape(values, shape)
 
     def rows_of(table: Tensor) -> Tensor:
-        return _looked_up(
-            stored(table.access.buffer, (node.shape[0], shape[1])), 0, [None, 1], index
-        )
+        rows = stored(table.access.buffer, (node.shape[0], width))
+        return _looked_up(rows, 0, [*[None] * len(axes), 1], index)
 
     def put(rows: Tensor, value: Tensor) -> None:
         store = Store(rows.access, apply("cast", value, dtype=rows.dtype).expr)
-        block.statements.append(Kernel(shape, 2, (store,), in_order=True))
+        block.statements.append(Kernel(shape, len(shape), (store,), in_order=True))
 
     target = rows_of(result)
     if not node.attrs["adds"]:
         put(target, new)
-    elif node.dtype != np.float32 or shape[0] <= _LONGEST_SCATTER:
+    elif node.dtype != np.float32 or indices.size <= _LONGEST_SCATTER:
         put(target, apply("add", target, new))
     else:  # all might fall on one row, so the rows in use are added up in float64
         wide = rows_of(block.allocate(node.shape, np.dtype(np.float64)))

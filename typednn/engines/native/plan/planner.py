@@ -18,7 +18,7 @@ from typednn.engines.native.plan.tiles import estimate
 from typednn.engines.native.target import Target
 from typednn.graph.cost import arithmetic
 from typednn.graph.node import Graph, Node
-from typednn.graph.simplify import simplify
+from typednn.graph.simplify import drop_dead, simplify
 
 
 @dataclass
@@ -36,7 +36,7 @@ def make_plan(graph: Graph, batched: list[int], state: int, target: Target, thre
     """`batched` lists the inputs whose first axis may be a batch. The first `state` outputs
     replace the first inputs from one step to the next."""
     checks: list[Node] = []
-    graph = _number_checks(simplify(graph), checks)
+    graph = _number_checks(_scatter_unmerged(simplify(graph)), checks)
     # n tasks take work / n, and some n * 8 meetings' worth of passing results to one another.
     tasks = max(
         1, min(threads, round(math.sqrt(_work(graph, target) / (8 * target.meeting_cycles))))
@@ -56,6 +56,16 @@ def make_plan(graph: Graph, batched: list[int], state: int, target: Target, thre
     if tasks > 1:
         mark_contended(stages, arena, pairs)
     return Plan(stages, tasks, arena, buffers, checks, cycles, overwritable(stages, pairs, tasks))
+
+
+def _scatter_unmerged(graph: Graph) -> Graph:
+    """Let each scatter read its rows under several axes, as merging those may take a copy."""
+    for node in graph.nodes:
+        if node.op == "scatter" and (rows := node.args[2]).op == "reshape":
+            source = rows.args[0]
+            if len(rows.shape) == 2 <= len(source.shape) and source.shape[-1] == rows.shape[1]:
+                node.args = *node.args[:2], source
+    return drop_dead(graph)
 
 
 def _number_checks(graph: Graph, checks: list[Node]) -> Graph:
