@@ -48,6 +48,18 @@ def assert_read_only(tree):
             array.flags.writeable = True
 
 
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", ["f4", "f8", ">f4"])
+def test_a_large_array_is_an_aligned_copy_that_is_frozen_like_any_other(order, dtype):
+    source = np.arange(60_000).astype(dtype).reshape(200, 300, order=order)
+    layer, expected = tn.LinearWithoutBias(source), source.copy()
+    source[:] = 0
+    np.testing.assert_array_equal(layer.weight, expected, strict=True)
+    assert layer.weight.ctypes.data % 64 == 0
+    assert tn.LinearWithoutBias(layer.weight).weight is layer.weight
+    assert_read_only(layer)
+
+
 def test_fields_cannot_be_assigned_or_deleted():
     layer = Affine(ones(2))
     with pytest.raises(dataclasses.FrozenInstanceError):

@@ -2,14 +2,18 @@
 
 import copy
 import dataclasses
+import math
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy import ndarray
 
-from typednn.core.annotations import Array
+from typednn.core.annotations import Array, DType, Shape
 from typednn.core.dispatch import Symbolic
 from typednn.core.signature import NUMPY_SCALARS, SETTINGS, Signature
+
+ALIGNMENT = 64  # a line of the cache
+_WORTH_ALIGNING = 1 << 17  # bytes
 
 
 class _Sealed:
@@ -26,13 +30,18 @@ class _Sealed:
 _OWNERS = bytes, _Sealed
 
 
+def aligned_empty(shape: Shape, dtype: DType) -> Array:
+    raw = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
+    return ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)
+
+
 def hand_over(array: Array) -> Array:
     """`freeze_array` without the copy, for a C-ordered array that nobody will write to again."""
     return np.asarray(_Sealed(array))
 
 
 def freeze_array(array: Array) -> Array:
-    """A C-ordered array over a `bytes` object, which nobody can write to or make writable.
+    """A C-ordered array over `bytes` or sealed memory, which nobody can make writable.
 
     A cleared `writeable` flag would not do: other views of the same memory may still change it.
     """
@@ -49,7 +58,11 @@ def freeze_array(array: Array) -> Array:
             return array
     if dtype.hasobject:
         raise TypeError("a record cannot hold an array of dtype object: convert it to numbers")
-    return ndarray(array.shape, dtype, array.tobytes())
+    if array.nbytes < _WORTH_ALIGNING or dtype.char not in "fd":
+        return ndarray(array.shape, dtype, array.tobytes())
+    aligned = aligned_empty(array.shape, dtype)  # products with it are then quicker
+    aligned[...] = array
+    return hand_over(aligned)
 
 
 def freeze_scalar(scalar: Any) -> Array:

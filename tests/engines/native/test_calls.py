@@ -56,9 +56,9 @@ def test_a_draft_gives_the_bits_of_the_code_that_replaces_it(machine, monkeypatc
     step, results = functools.partial(tn.train_step), []
     for seconds in (np.inf, 0):
         monkeypatch.setattr(program, "_SECONDS_FOR_A_DRAFT", seconds)
-        results.append(tn.fit(state, *reference_batch(29), epochs=5, step=step))
+        results.append(tn.fit(state, *reference_batch(61), epochs=5, step=step))
     assert results[0] == results[1]
-    assert len(compilations) == 2
+    assert len(compilations) == 3  # the full batch's, and the last batch's twice
 
 
 def unaligned(x):

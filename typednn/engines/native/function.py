@@ -14,10 +14,10 @@ import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from typednn.core.annotations import Array
+from typednn.core.freeze import ALIGNMENT
 from typednn.engines.native.emit.status import NO_FAILURE
 from typednn.engines.native.emit.text import Function, Module, Operand
 from typednn.engines.native.machine import MachineCode, python_function
-from typednn.engines.native.plan.memory import ALIGNMENT
 from typednn.engines.native.program import data_offset, program_for
 from typednn.engines.native.target import host
 from typednn.graph.capture import Captured

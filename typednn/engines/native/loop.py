@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from typednn.core.annotations import Array
-from typednn.core.freeze import freeze_array, hand_over
-from typednn.engines.native.program import Program, address_of, aligned_empty, program_for
+from typednn.core.freeze import aligned_empty, freeze_array, hand_over
+from typednn.engines.native.program import Program, address_of, program_for
 from typednn.graph.capture import Captured
 from typednn.graph.node import Graph
 
@@ -40,6 +40,7 @@ class NativeLoop:
     def __init__(self, state: Sequence[Array]) -> None:
         self._state = list(state)
         self._spare: dict[int, Array] = {}
+        self._usual: Program | None = None  # the first that ran
 
     def run(self, step: Captured, batches: Sequence[Array]) -> list[Array]:
         count, steps = len(self._state), len(batches[0])
@@ -51,6 +52,8 @@ class NativeLoop:
         fixed = [address_of(self._state[i]) for i in constant]
         # What cannot be updated in place goes to and fro between two arrays.
         swapped = [i for i, stays in zip(changed, program.in_place) if not stays]
+        self._usual = self._usual or program
+        is_remainder = steps == 1 and program is not self._usual
         for start in range(0, steps, at_once):
             even = {i: address_of(self._own(i)) for i in changed}
             odd = even | {i: address_of(self._spare_for(i)) for i in swapped}
@@ -59,7 +62,7 @@ class NativeLoop:
             tables = [*even.values(), *given, *odd.values(), *results]
             tables += [*odd.values(), *given, *even.values(), *results]
             taken = min(at_once, steps - start)
-            program.run(np.array(tables, np.uintp), taken)
+            program.run(np.array(tables, np.uintp), taken, is_remainder=is_remainder)
             for i in swapped if taken % 2 else ():
                 self._state[i], self._spare[i] = self._spare[i], self._state[i]
         return reports

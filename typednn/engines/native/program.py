@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import functools
 import gc
-import math
 import threading
 import time
 import weakref
@@ -13,13 +12,13 @@ from collections.abc import Callable, Hashable, Iterator
 
 import numpy as np
 
-from typednn.core.annotations import Array, DType, Shape
+from typednn.core.annotations import Array
+from typednn.core.freeze import ALIGNMENT, aligned_empty
 from typednn.engines.native import target as machine_facts
 from typednn.engines.native.emit.stages import arena_bytes, emit_plan
 from typednn.engines.native.emit.status import NO_FAILURE, Status
 from typednn.engines.native.machine import MachineCode
 from typednn.engines.native.plan.kernel import kernels
-from typednn.engines.native.plan.memory import ALIGNMENT
 from typednn.engines.native.plan.planner import make_plan
 from typednn.engines.native.threads import MOST_THREADS, thread_pool
 from typednn.graph.node import Graph
@@ -43,11 +42,6 @@ def data_offset() -> int:
 
 def address_of(array: Array) -> int:
     return ctypes.c_size_t.from_address(id(array) + data_offset()).value
-
-
-def aligned_empty(shape: Shape, dtype: DType) -> Array:
-    raw = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, raw, -address_of(raw) % ALIGNMENT)
 
 
 class _Scratch(threading.local):
@@ -106,10 +100,10 @@ class Program:
                 scratch.arena = arena
         return arena
 
-    def run(self, tables: Array, steps: int) -> None:
+    def run(self, tables: Array, steps: int, *, is_remainder: bool) -> None:
         # An epoch's short last batch is seldom worth the time that good code takes to compile.
         self._calls += 1
-        is_rare = steps == 1 and self._calls * self.seconds < _SECONDS_FOR_A_DRAFT
+        is_rare = is_remainder and self._calls * self.seconds < _SECONDS_FOR_A_DRAFT
         _, run = self._version(draft=is_rare and False not in self._versions)
         arena = self.prepare()
         is_timed = self.helpers and steps >= _STEPS_TO_TIME and self.seconds < _SHORT_STEP_SECONDS

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from typednn.core.freeze import ALIGNMENT
 from typednn.engines.native.emit.nest import define_kernel
 from typednn.engines.native.emit.status import NO_FAILURE, Status
 from typednn.engines.native.emit.text import Function, Module, Operand
@@ -16,7 +17,6 @@ from typednn.engines.native.plan.kernel import (
     Statement,
     Variable,
 )
-from typednn.engines.native.plan.memory import ALIGNMENT
 from typednn.engines.native.plan.planner import Plan
 from typednn.engines.native.target import Target
 

@@ -4,10 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from typednn.core.freeze import ALIGNMENT
 from typednn.engines.native.plan.kernel import Buffer, Kernel, Statement, kernels, loads_in
 from typednn.engines.native.plan.schedule import Stage
-
-ALIGNMENT = 64
 
 
 class Arena(NamedTuple):
