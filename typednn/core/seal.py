@@ -3,6 +3,7 @@
 A training step builds a dozen records, so each class gets straight-line code for its own fields.
 """
 
+import functools
 import string
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -37,14 +38,17 @@ def seal(_self, $values):
         check(_self, _known)""")
 
 
+@functools.cache
+def _source(fields: int) -> str:
+    return _SEAL.substitute(
+        values=", ".join(f"value{i}" for i in range(fields)),
+        parts=", ".join(f"_part{i}" for i in range(fields)),
+        each_field="".join(_FIELD.substitute(i=i) for i in range(fields)),
+    )
+
+
 def sealer(names: tuple[str, ...]) -> Callable[..., None]:
     """A function of an empty record and one value for each of `names`."""
-    numbers = range(len(names))
-    source = _SEAL.substitute(
-        values=", ".join(f"value{i}" for i in numbers),
-        parts=", ".join(f"_part{i}" for i in numbers),
-        each_field="".join(_FIELD.substitute(i=i) for i in numbers),
-    )
     scope = {f"name{i}": name for i, name in enumerate(names)} | {
         "ndarray": ndarray,
         "SETTINGS": SETTINGS,
@@ -54,7 +58,7 @@ def sealer(names: tuple[str, ...]) -> Callable[..., None]:
         "intern": _intern,
         "check": _check,
     }
-    seal: Callable[..., None] = define(source, scope)
+    seal: Callable[..., None] = define(_source(len(names)), scope)
     # Naming the parameters last lets all classes with this many fields share one compilation.
     code = seal.__code__
     seal.__code__ = code.replace(co_varnames=("_self", *names, *code.co_varnames[len(names) + 1 :]))
