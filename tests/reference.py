@@ -55,5 +55,5 @@ def run_python(*arguments, cwd=None, **environment):
         text=True,
         check=False,
     )
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout

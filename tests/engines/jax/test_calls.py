@@ -168,3 +168,15 @@ def test_the_examples_in_the_manual_run():
     names = {}
     exec("".join(blocks), names)
     assert (names["outputs"].argmax(axis=1) == names["y"]).mean() > 0.9
+
+
+@peers
+def test_sums_that_a_gpu_could_take_in_any_order_give_the_same_bits_each_time():
+    rng = np.random.default_rng(0)
+    lookup = tn.Embedding.init(5, 16, rng=0), tn.Reshape((4, 4, 16))
+    window = tn.Conv2d.init(16, 32, 3, padding=1, rng=0), tn.MaxPool2d(2), tn.Flatten()
+    model = tn.sequential(*lookup, *window, tn.Linear.init(128, 3, rng=0))
+    state = tn.TrainState.init(model, tn.CrossEntropy(), tn.Adam())
+    x, y = rng.integers(0, 5, (256, 16)), rng.integers(0, 3, 256)
+    first, second = (tn.train_epoch(state, x, y, batch_size=64, engine="jax") for _ in range(2))
+    assert first == second

@@ -87,7 +87,11 @@ def test_a_product_that_is_used_twice_is_rounded_once():
 
 def test_division_is_exact_and_a_mask_does_not_hide_nan():
     x = np.append(np.arange(200, dtype=np.float32), np.float32([np.nan, -np.inf]))
-    assert_same(lambda x: (x / 41, x / x[41], x * (x > 0), (x > 0)[:, None] * x), x)
+    assert_same(lambda x: (x / 41, x / x[41], 1 / x[1:], x * (x > 0), (x > 0)[:, None] * x), x)
+
+
+def test_the_root_of_a_square_is_exact():
+    assert_same(np.sqrt, np.arange(4096, dtype=np.float32) ** 2)
 
 
 def test_empty_arrays():

@@ -15,6 +15,20 @@ def _divisor(a: jax.Array, b: jax.Array) -> jax.Array:
     return jnp.where(a == a, b, a)
 
 
+def _divide(a: jax.Array, b: jax.Array) -> jax.Array:
+    def plainly(a: jax.Array, b: jax.Array) -> jax.Array:
+        return a / _divisor(a, b)
+
+    def in_float64(a: jax.Array, b: jax.Array) -> jax.Array:
+        """A GPU's float32 division is approximate. The 3s keep the compiler from returning to it."""
+        return ((3 * a.astype(jnp.float64)) / (3 * b.astype(jnp.float64))).astype(a.dtype)
+
+    if a.dtype != jnp.float32:
+        return plainly(a, b)
+    quotient: jax.Array = lax.platform_dependent(a, b, cuda=in_float64, default=plainly)
+    return quotient
+
+
 def _floor_divide(a: jax.Array, b: jax.Array) -> jax.Array:
     """Division by zero gives what it does in NumPy."""
     return jnp.where(b == 0, a / b if a.dtype.kind == "f" else 0, a // _divisor(a, b))
@@ -22,7 +36,7 @@ def _floor_divide(a: jax.Array, b: jax.Array) -> jax.Array:
 
 _OWN: dict[str, Callable[..., jax.Array]] = {
     "erf": lax.erf,
-    "divide": lambda a, b: a / _divisor(a, b),
+    "divide": _divide,
     "floor_divide": _floor_divide,
 }
 FUNCTIONS = {op: _OWN.get(op) or getattr(jnp, op) for op in [*ELEMENTWISE, "where"]}

@@ -17,6 +17,9 @@ from typednn.graph.simplify import fingerprint, simplify
 
 Arrays: TypeAlias = list[jax.Array]
 
+# Or a GPU adds in any order, and picks its kernels by timing them, so no run could be repeated.
+_REPEATABLE = {"xla_gpu_deterministic_ops": True}
+
 
 class Program:
     """The graph's inputs are carries, batches and fixed arrays, in that order.
@@ -32,6 +35,7 @@ class Program:
                 functools.partial(function, graph, self.checks, devices),
                 donate_argnums=0,
                 out_shardings=devices.everywhere,
+                compiler_options=_REPEATABLE,
             )
             for function in (_once, _repeat)
         )
