@@ -84,6 +84,13 @@ class _Writer:
                     f"ptr {self._pointer(access)}" for access in statement.accesses
                 )
                 self.function.effect(f"call void @{name}({pointers})")
+            elif statement.only_if:
+                pointer = self._pointer(Access(statement.only_if, 0, ()))
+                is_true = self.function.value(
+                    f"icmp ne i8 {self.function.word(pointer, 0, 'i8')}, 0"
+                )
+                with self.function.when(is_true, rarely=True):
+                    self.run(statement.body)
             elif statement.shared and self.plan.tasks > 1:
                 self._share(statement)
             else:

@@ -1,7 +1,8 @@
 """Turning tensors into kernels: which axis the vectors run along, and how results are laid out."""
 
+import contextlib
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from typednn.engines.native.plan.kernel import (
     Buffer,
     Expr,
     Kernel,
+    Loop,
     Statement,
     Store,
     Variable,
@@ -45,6 +47,16 @@ class Block:
 
     def inner(self, trips: int) -> "Block":
         return Block(self.target, self, trips)
+
+    @contextlib.contextmanager
+    def rarely(self, condition: Tensor) -> Iterator["Block"]:
+        """A block that runs only if a single boolean is true. Nothing is moved out of it."""
+        flag, inner = self.allocate(condition.shape, condition.dtype), self.inner(1)
+        self.write(condition, flag)
+        inner.enclosing = [inner] * len(inner.enclosing)
+        yield inner
+        once = Loop(Variable(inner.depth), 1, inner.statements, only_if=flag.access.buffer)
+        self.statements.append(once)
 
     def allocate(self, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Tensor:
         """New memory; `order` lists the axes from outermost to innermost."""

@@ -15,7 +15,6 @@ from typednn.engines.native.plan.kernel import (
     Loop,
     Statement,
     Store,
-    kernels,
     lanes_for,
     rewrite,
 )
@@ -196,9 +195,8 @@ def drop_unread(statements: list[Statement]) -> list[Statement]:
         return kept
 
     while True:
-        everything = list(kernels(statements))
-        read = {buffer for kernel in everything for buffer in kernel.reads}
-        unread = {b for kernel in everything for b in kernel.writes if b.is_temporary} - read
+        read = {buffer for statement in statements for buffer in statement.reads}
+        unread = {b for statement in statements for b in statement.writes if b.is_temporary} - read
         if not unread:
             return statements
         statements = pruned(statements)

@@ -256,17 +256,22 @@ class Kernel:
 
 @dataclass(eq=False)
 class Loop:
-    """Runs `body` `count` times, then `tail` once. If it is `shared`, the tasks split that up."""
+    """Runs `body` `count` times, then `tail` once. If it is `shared`, the tasks split that up.
+
+    With `only_if`, it runs only when that boolean in memory is true.
+    """
 
     variable: Variable
     count: int
     body: list["Statement"]
     tail: list["Statement"] = field(default_factory=list)
     shared: bool = False
+    only_if: Buffer | None = None
 
     @property
     def reads(self) -> set[Buffer]:
-        return {buffer for kernel in kernels([self]) for buffer in kernel.reads}
+        inside = {buffer for statement in self.body + self.tail for buffer in statement.reads}
+        return inside | {self.only_if} if self.only_if else inside
 
     @property
     def writes(self) -> set[Buffer]:

@@ -36,6 +36,9 @@ def lay_out(stages: list[Stage], tasks: int) -> Arena:
                         during.setdefault(access.buffer, [clock, clock])[1] = clock
                         yield access.buffer
             else:
+                if statement.only_if:
+                    during[statement.only_if][1] = clock
+                    yield statement.only_if
                 start = clock + 1
                 yield from visit(statement.body)
                 loops.append((start, clock))

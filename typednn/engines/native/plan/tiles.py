@@ -99,7 +99,7 @@ def estimate(statement: Statement, target: Target) -> float:
         inside = [
             sum(estimate(s, target) for s in part) for part in (statement.body, statement.tail)
         ]
-        return statement.count * inside[0] + inside[1]
+        return 0 if statement.only_if else statement.count * inside[0] + inside[1]
     lanes = lanes_for(statement.body or statement.epilogue, target.vector_bytes)
 
     def vectors(shape: Shape) -> int:

@@ -44,8 +44,7 @@ def conv2d(
 def conv2d_weight_grad(
     block: Block, shape: Shape, x: Tensor, grad: Tensor, window: Window, groups: int
 ) -> Tensor:
-    fits = (x.size + grad.size) * x.dtype.itemsize < block.target.cache_bytes
-    if groups == 1 and fits and winograd.pays(block, window, x, grad.shape):
+    if groups == 1 and winograd.pays_for_weight_grad(block, window, x, grad):
         return winograd.weight_grad(block, x, grad, window)
     operands = _grouped(_windows(block, x, window), groups), _grouped(grad, groups)
     return block.reshape(block.contract(*operands, ("bhwijgc", "bhwgo", "ijcgo")), shape)

@@ -1,7 +1,8 @@
 """3x3 convolution by Winograd's minimal filtering, F(2x2, 3x3) (Lavin and Gray, 2016).
 
 Each 2x2 tile of the result takes 16 multiplications for a pair of channels instead of 36, after the
-image's tiles and the weights are moved into another basis by additions alone.
+image's tiles and the weights are moved into another basis by additions alone. Those subtract
+infinities from each other, so any part of a result that is not finite is worked out again directly.
 """
 
 import itertools
@@ -37,12 +38,20 @@ def pays(block: Block, window: Window, x: Tensor, result: Shape) -> bool:
     return bool(cycles < 0.8 * batch * height * width * 9 * inputs * across_out)
 
 
+def pays_for_weight_grad(block: Block, window: Window, x: Tensor, grad: Tensor) -> bool:
+    """Its sum over the images does not go a band at a time, so they must be small."""
+    return _share_of_cache(block, x, grad) < 4 and pays(block, window, x, grad.shape)
+
+
+def _share_of_cache(block: Block, x: Tensor, result: Tensor) -> float:
+    """That both take in the other basis, where they are four times as large."""
+    return 4 * (x.size + result.size) * x.dtype.itemsize / block.target.cache_bytes
+
+
 def convolve(block: Block, x: Tensor, weight: Tensor, window: Window) -> Tensor:
     size = window.output_size(x.shape[1:3])
-    patches, weights = (
-        _patches(block, x, window),
-        _in_basis(block, _OF_WEIGHT, block.contiguous(weight)),
-    )
+    patches, weight = _patches(_bordered(block, x, window)), block.contiguous(weight)
+    weights = _in_basis(block, _OF_WEIGHT, weight)
     _, _, batch, down, across, _ = patches.shape
     result = block.allocate((batch, 2 * down, 2 * across, weight.shape[3]), x.dtype)
     tiles = _tiles(result, 2, (down, across))
@@ -52,8 +61,12 @@ def convolve(block: Block, x: Tensor, weight: Tensor, window: Window) -> Tensor:
         _transform(
             block, _TO_RESULT, block.contract(*operands, ("ijbhwc", "ijco", "ijbhwo")), tiles
         )
+        with block.rarely(_is_not_finite(block, tiles)) as again:
+            rest = [(axis, 1, n) for axis, n in enumerate(patches.shape)][2:]
+            windows = patches.strided([0] * 6, [(0, 1, 2), (1, 1, 2), (0, 1, 3), (1, 1, 3), *rest])
+            again.write(again.contract(windows, weight, ("yxijbhwc", "ijco", "yxbhwo")), tiles)
 
-    # In the other basis the image is four times as large, so a large one goes a band at a time.
+    # A large image goes a band at a time.
     axis = 2 if batch > 1 else 3
     extent, each = patches.shape[axis], math.prod(patches.shape[axis + 1 : 5])
     bands = [
@@ -63,7 +76,7 @@ def convolve(block: Block, x: Tensor, weight: Tensor, window: Window) -> Tensor:
     ]
     if batch > 1:
         bands += [batch] * (each >= _FEWEST_TILES)
-    if not bands or (patches.size + 4 * tiles.size) * x.dtype.itemsize < block.target.cache_bytes:
+    if not bands or _share_of_cache(block, x, result) < 1:
         piece(block, patches, tiles)
     else:
         inner, band, rows = block.inner(bands[-1]), Variable(block.depth + 1), extent // bands[-1]
@@ -74,20 +87,36 @@ def convolve(block: Block, x: Tensor, weight: Tensor, window: Window) -> Tensor:
 
 def weight_grad(block: Block, x: Tensor, grad: Tensor, window: Window) -> Tensor:
     """The transpose of `convolve` in the weight, one step after another."""
-    images = _in_basis(block, _OF_IMAGE, _patches(block, x, window))
-    even = padded(
-        block, block.contiguous(grad), [(0, 0), *((0, n % 2) for n in grad.shape[1:3]), (0, 0)], 0
-    )
+    bordered, grad = _bordered(block, x, window), block.contiguous(grad)
+    images = _in_basis(block, _OF_IMAGE, _patches(bordered))
+    even = padded(block, grad, [(0, 0), *((0, n % 2) for n in grad.shape[1:3]), (0, 0)], 0)
     grads = _in_basis(block, np.transpose(_TO_RESULT).tolist(), _tiles(even, 2, images.shape[3:5]))
-    total = block.contract(images, grads, ("ijbhwc", "ijbhwo", "ijco"))
-    return _in_basis(block, np.transpose(_OF_WEIGHT).tolist(), block.contiguous(total))
+    total = block.contiguous(block.contract(images, grads, ("ijbhwc", "ijbhwo", "ijco")))
+    result = block.allocate((3, 3, *total.shape[2:]), x.dtype)
+    _transform(block, np.transpose(_OF_WEIGHT).tolist(), total, result)
+    with block.rarely(_is_not_finite(block, result)) as again:
+        pixels = [(axis, 1, n) for axis, n in enumerate(grad.shape[:3])]
+        windows = bordered.strided([0] * 4, [(1, 1, 3), (2, 1, 3), *pixels, (3, 1, x.shape[3])])
+        again.write(again.contract(windows, grad, ("ijbhwc", "bhwo", "ijco")), result)
+    return result
 
 
-def _patches(block: Block, x: Tensor, window: Window) -> Tensor:
+def _is_not_finite(block: Block, x: Tensor) -> Tensor:
+    """True if any element is not, and now and then for huge ones."""
+    axes = sorted(range(len(x.shape)), key=lambda axis: -x.access.strides[axis])
+    total = block.reduce("add", x.transposed(axes), range(len(axes)))
+    return apply("not_equal", apply("subtract", total, total), literal(0, x.dtype), dtype=bool)
+
+
+def _bordered(block: Block, x: Tensor, window: Window) -> Tensor:
+    """With the window's padding, and more where that makes a side even."""
     size = window.output_size(x.shape[1:3])
     widths = [(before, after + n % 2) for (before, after), n in zip(window.padding, size)]
-    images = padded(block, block.contiguous(x), [(0, 0), *widths, (0, 0)], 0)
-    return _tiles(images, 4, [math.ceil(n / 2) for n in size])
+    return padded(block, block.contiguous(x), [(0, 0), *widths, (0, 0)], 0)
+
+
+def _patches(bordered: Tensor) -> Tensor:
+    return _tiles(bordered, 4, [n // 2 - 1 for n in bordered.shape[1:3]])
 
 
 def _tiles(images: Tensor, side: int, counts: Sequence[int]) -> Tensor:
