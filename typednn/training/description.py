@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import importlib
 import inspect
 import math
 from collections.abc import Iterable
@@ -96,6 +97,9 @@ class Builder:
     """Makes a tree from a description that is not trusted. It can reach only `classes` and ours."""
 
     def __init__(self, classes: Iterable[Any]) -> None:
+        package = importlib.import_module("typednn")
+        for name in package.__all__:  # our records are known only once their modules have loaded
+            getattr(package, name)
         self._classes = {_OURS + name: cls for name, cls in BUILT_IN.items()}
         for thing in classes:
             _add_class(self._classes, thing)
