@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
-from jaxtyping import Bool, Float, Real, Shaped, UInt32
-from jaxtyping import Integer as Int
+from jaxtyping import Bool, Float, Integer as Int, Real, Shaped, UInt32
 
 __all__ = ["Array", "Bool", "Dim", "Float", "Int", "Real", "Shaped", "UInt32"]
 

@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import AnnotationError, jaxtyped
 
 from typednn.core import dims
+from typednn.core.annotations import Array, DType, Shape
 from typednn.core.errors import ShapeError, TypeCheckError
 from typednn.core.hints import alternatives, hint_of, is_array_hint
 from typednn.core.nodes import is_array, is_layer, is_record
@@ -175,10 +176,15 @@ def _conforms(value: Any, hint: Any) -> bool:
     if is_array(value) and (is_array_hint(hint) or origin is np.ndarray):
         # jaxtyping refuses NumPy scalars, and symbolic arrays have no memory.
         if type(value) is not np.ndarray:
-            value = np.broadcast_to(np.zeros((), value.dtype), value.shape)
+            value = _stand_in(value.shape, value.dtype)
     elif isinstance(value, np.generic) and _is_instance(value.item(), hint):
         return True
     return _is_instance(value, hint)
+
+
+@functools.lru_cache(maxsize=256)
+def _stand_in(shape: Shape, dtype: DType) -> Array:
+    return np.broadcast_to(np.zeros((), dtype), shape)
 
 
 def _is_instance(value: object, hint: Any) -> bool:

@@ -1,6 +1,5 @@
 import numpy as np
-from hypothesis import HealthCheck, Phase, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, Phase, given, settings, strategies as st
 
 import typednn as tn
 from tests.engines.native.random_graphs import random_program

@@ -20,7 +20,7 @@ def _divide(a: jax.Array, b: jax.Array) -> jax.Array:
         return a / _divisor(a, b)
 
     def in_float64(a: jax.Array, b: jax.Array) -> jax.Array:
-        """A GPU's float32 division is approximate. The 3s keep the compiler from returning to it."""
+        """A GPU's float32 division is approximate. The 3s keep LLVM from returning to it."""
         return ((3 * a.astype(jnp.float64)) / (3 * b.astype(jnp.float64))).astype(a.dtype)
 
     if a.dtype != jnp.float32:

@@ -9,7 +9,7 @@ from typednn.engines.native.target import Target
 Operand = str | int
 
 _LINES_A_FUNCTION = 40  # take LLVM as long as an empty function does
-_LINES_A_PART = 500  # repay a thread
+_LINES_A_PART = 150  # repay a thread
 
 
 def _type_of(argument: str) -> str:

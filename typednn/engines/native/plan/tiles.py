@@ -6,7 +6,14 @@ import math
 from typing import NamedTuple
 
 from typednn.core.annotations import Shape
-from typednn.engines.native.plan.kernel import Kernel, Statement, cycles, lanes_for, loads_in
+from typednn.engines.native.plan.kernel import (
+    STATUS,
+    Kernel,
+    Statement,
+    cycles,
+    lanes_for,
+    loads_in,
+)
 from typednn.engines.native.target import Target
 
 _LATENCY = 4  # independent sums that it takes to keep the arithmetic busy, for each vector unit
@@ -30,7 +37,8 @@ def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
         return Tiling(lanes, (*ones, lanes if cycles(kernel.body) <= 6 else min(lanes, 4)), order)
     if not kernel.reduction:
         # Several vectors at once hide the latency of a long chain such as exp.
-        vectors = 1 if len(kernel.stores) > 12 else 4 if cycles(kernel.epilogue) < 40 else 2
+        is_bulky = len(kernel.stores) > 12 or STATUS in kernel.writes  # and so slow to compile
+        vectors = 1 if is_bulky else 4 if cycles(kernel.epilogue) < 40 else 2
         along = min(vectors, math.ceil(shape[-1] / lanes))
         down = 1 if kernel.in_order else vectors // along
         return Tiling(lanes, (*ones[1:], down, along * lanes)[-kernel.rank :], order)
