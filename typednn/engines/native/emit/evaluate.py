@@ -15,6 +15,7 @@ from typednn.engines.native.plan.kernel import COUNTER, Access, Expr, Store
 
 _LINE = 64  # bytes
 _INDEX = np.dtype(np.int64)
+_LONG_STRIDE, _LOOK_AHEAD = 512, 24  # bytes, steps
 
 
 class Cell(NamedTuple):
@@ -64,6 +65,19 @@ class Place(NamedTuple):
             self.function.call(
                 "void", "llvm.prefetch.p0", f"ptr {pointer}", "i32 0", "i32 2", "i32 1"
             )
+
+    def look_ahead(self, accesses: Sequence[Access], axis: int, cells: Sequence[Cell]) -> None:
+        """The processor does not foresee long strides, and they crowd a few of the cache's sets."""
+        distant = [
+            access
+            for access in accesses
+            if abs(access.strides[axis]) * access.buffer.dtype.itemsize >= _LONG_STRIDE
+            and not access.lookup
+            and access.buffer.nbytes > self.function.module.target.cache_bytes / 2
+        ]
+        ahead = self.only(distant).moved(axis, _LOOK_AHEAD)
+        for access in distant:
+            ahead.prefetch(access, cells)
 
     def address(self, access: Access, position: Shape, axis: int = 0, lane: int = 0) -> str:
         function, size = self.function, access.buffer.dtype.itemsize

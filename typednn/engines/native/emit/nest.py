@@ -66,6 +66,8 @@ class _Nest:
             for start in range(0, tile[-1], width)
         ]
         if kernel.reduction is None:
+            if kernel.rank > 1 and kernel.shape[-1] < 8 * self.tiling.lanes:  # a narrow panel
+                place.look_ahead(kernel.loads, self.axis - 1, cells)
             Evaluator(place, self.axis, width, cells).store(kernel.stores)
             return
         self._prepare_stores(place, cells)

@@ -14,7 +14,6 @@ from typednn.engines.native.plan.kernel import Kernel, cycles, loads_in
 # A longer float32 sum is added up in pieces, and those in float64. For a product of matrices, that
 # would cost registers, so it goes as far as a BLAS would.
 _LONGEST_SUM, _LONGEST_PRODUCT = 128, 4096
-_LONG_STRIDE, _LOOK_AHEAD = 512, 24  # bytes, terms
 _DOUBLE = np.dtype(np.float64)
 
 
@@ -31,19 +30,9 @@ class Reduction:
         """Each lane of each cell is a total of its own."""
         kernel, place = self.kernel, self.place
         loops = [(axis, n, 1) for axis, n in enumerate(kernel.shape) if axis > self.axis]
-        # The processor does not foresee long strides, and they crowd a few of the cache's sets.
-        distant = [
-            access
-            for access in loads_in(kernel.body)
-            if abs(access.strides[-1]) * access.buffer.dtype.itemsize >= _LONG_STRIDE
-            and not access.lookup
-            and access.buffer.nbytes > self.function.module.target.cache_bytes / 2
-        ]
 
         def add(at: Place, totals: Vectors) -> Vectors:
-            ahead = at.only(distant).moved(len(kernel.shape) - 1, _LOOK_AHEAD)
-            for access in distant:
-                ahead.prefetch(access, cells)
+            at.look_ahead(loads_in(kernel.body), len(kernel.shape) - 1, cells)
             return self._add_terms(at, self.axis, cells, totals)
 
         return self._reduce(place, loops, self._start(width, len(cells)), add)

@@ -12,6 +12,7 @@ from typednn.engines.native.plan.fuse import drop_unread, fuse
 from typednn.engines.native.plan.kernel import Buffer
 from typednn.engines.native.plan.lower import keeper, lower
 from typednn.engines.native.plan.memory import Arena, lay_out, mark_contended, overwritable
+from typednn.engines.native.plan.panels import in_panels
 from typednn.engines.native.plan.schedule import Stage, schedule
 from typednn.engines.native.plan.tensor import stored
 from typednn.engines.native.plan.tiles import estimate
@@ -51,7 +52,10 @@ def make_plan(graph: Graph, batched: list[int], state: int, target: Target, thre
 
     statements = drop_unread(fuse(block.statements, target.vector_bytes))
     cycles = sum(estimate(statement, target) for statement in statements)
-    stages = schedule(statements, tasks, target)
+    stages = [
+        [job._replace(statement=in_panels(job.statement, target)) for job in stage]
+        for stage in schedule(statements, tasks, target)
+    ]
     arena, pairs = lay_out(stages, tasks), list(zip(buffers[:state], buffers[count:]))
     if tasks > 1:
         mark_contended(stages, arena, pairs)
