@@ -7,9 +7,9 @@ from benchmarks.features import features
 from benchmarks.jax_engine import jax_engine
 from benchmarks.process import neighbours, spiral
 from benchmarks.scaling import scaling
-from benchmarks.speed import odd, prediction, reference, training
+from benchmarks.speed import large, odd, prediction, reference, training
 
-_RACES = reference, training, odd, prediction, spiral, jax_engine, estimators
+_RACES = reference, training, odd, large, prediction, spiral, jax_engine, estimators
 TABLES = {table.__name__: table for table in (*_RACES, neighbours, features, scaling)}
 
 

@@ -67,6 +67,16 @@ TRAINING = [
     Case("lstm", "lstm", 32, (32, 16, 64, 10), 64, 2.5),
 ]
 
+# Far larger than those, and never slower than the peers.
+LARGE = [
+    Case("wide", "mlp", 1000, (2000, 2100, 1900, 10), 2, rate=1e-5),
+    Case("tall", "mlp", 8192, (512, 512, 512, 10), 2, rate=1e-4),
+    Case("thin", "mlp", 32, (4096, 4096, 10), 4, rate=1e-5),
+    Case("cnn", "cnn", 32, (64, 64, 128, 10), 2, rate=1e-5),
+    Case("transformer", "transformer", 8, (256, 5000, 384, 6, 1536), 2, rate=1e-4),
+    Case("lstm", "lstm", 64, (50, 256, 512, 10), 2, rate=1e-4),
+]
+
 PREDICTION = [
     *(replace(case, batch=1, steps=1, target=2) for case in TRAINING[:2]),
     *(

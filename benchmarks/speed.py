@@ -4,7 +4,7 @@ import statistics
 
 import numpy as np
 
-from benchmarks.cases import PREDICTION, TRAINING, Case
+from benchmarks.cases import LARGE, PREDICTION, TRAINING, Case
 from benchmarks.peak import peak_flops, step_flops
 from benchmarks.race import Result, race
 from benchmarks.report import microseconds, ratio, row, table
@@ -98,6 +98,11 @@ def odd(options) -> None:
     rng = np.random.default_rng(options.seed)
     cases = chosen([case.nearby(rng) for case in TRAINING], options)
     _train(f"Odd sizes, seed {options.seed}", cases, options, [])
+
+
+def large(options) -> None:
+    """Training steps of much larger models."""
+    _train("Larger models", chosen(LARGE, options), options, [])
 
 
 def prediction(options) -> None:
