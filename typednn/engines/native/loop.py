@@ -41,6 +41,7 @@ class NativeLoop:
         self._state = list(state)
         self._spare: dict[int, Array] = {}
         self._usual: Program | None = None  # the first that ran
+        self._arena: Array | None = None
 
     def run(self, step: Captured, batches: Sequence[Array]) -> list[Array]:
         count, steps = len(self._state), len(batches[0])
@@ -62,7 +63,8 @@ class NativeLoop:
             tables = [*even.values(), *given, *odd.values(), *results]
             tables += [*odd.values(), *given, *even.values(), *results]
             taken = min(at_once, steps - start)
-            program.run(np.array(tables, np.uintp), taken, is_remainder=is_remainder)
+            self._arena = program.prepare(self._arena)
+            program.run(np.array(tables, np.uintp), self._arena, taken, is_remainder=is_remainder)
             for i in swapped if taken % 2 else ():
                 self._state[i], self._spare[i] = self._spare[i], self._state[i]
         return reports

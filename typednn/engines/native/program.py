@@ -89,23 +89,25 @@ class Program:
             self._versions.setdefault(draft, (code, _RUN(code.address("run"))))
         return self._versions[draft]
 
-    def prepare(self) -> Array:
-        """Start any helpers that are missing, as after a fork, and return the arena to use."""
+    def prepare(self, earlier: Array | None = None) -> Array:
+        """Start any helpers that are missing, as after a fork, and return the arena to use.
+
+        A very large one lasts only while its caller holds it, and passes it back as `earlier`.
+        """
         if self._pool is not None and self._pool.helpers < self.helpers:
             self._pool.hire(self.helpers)
-        arena = scratch.arena
+        arena = scratch.arena if earlier is None else earlier
         if len(arena) < self.arena_bytes:
             arena = aligned_empty((self.arena_bytes,), np.dtype(np.uint8))
             if self.arena_bytes <= _KEPT_ARENA_BYTES:
                 scratch.arena = arena
         return arena
 
-    def run(self, tables: Array, steps: int, *, is_remainder: bool) -> None:
+    def run(self, tables: Array, arena: Array, steps: int, *, is_remainder: bool) -> None:
         # An epoch's short last batch is seldom worth the time that good code takes to compile.
         self._calls += 1
         is_rare = is_remainder and self._calls * self.seconds < _SECONDS_FOR_A_DRAFT
         _, run = self._version(draft=is_rare and False not in self._versions)
-        arena = self.prepare()
         is_timed = self.helpers and steps >= _STEPS_TO_TIME and self.seconds < _SHORT_STEP_SECONDS
         alone = bool(is_timed) and self._is_better_alone()
         start = time.perf_counter()

@@ -126,7 +126,9 @@ def _in_chunks(graph: Graph, candidates: list[Node], tasks: int, target: Target)
         missed = sum(max(0.0, 1 - n * target.cache_bytes / in_use) for n in (1, 4))
         each_chunk = (shared + again) / 16 + target.meeting_cycles / 32 * len(batching.needs)
         ragged = 1.03 if batch % rows else 1  # a short last chunk is as much again to compile
-        return ((work + missed * activations / 32) * busiest / batch + chunks * each_chunk) * ragged
+        room = max(0.0, in_use - 16 * target.cache_bytes) / 8  # much memory is itself a cost
+        running = (work + missed * activations / 32) * busiest / batch + chunks * each_chunk
+        return (running + room) * ragged
 
     sizes = {math.ceil(batch / (tasks * round(1.1**power))) for power in range(200)}
     rows = min(sorted(sizes), key=cost)
