@@ -59,6 +59,8 @@ class Batching:
 
     def __init__(self, graph: Graph, sources: list[Node], tasks: int, small: int) -> None:
         self.small = small  # this many elements are quicker to work out again than to wait for
+        # So is what is no larger than the labels; their total weight then ends no loop.
+        self.lightest = max(small, min(x.size for x in sources) if len(sources) > 1 else 0)
         self.graph, self.tasks, self.batch = graph, tasks, sources[0].shape[0]
         self.cuts = dict.fromkeys(sources, Cut(0))
         self.needs: dict[Node, Cuts] = {}  # for each node that runs in chunks, its arguments' cuts
@@ -72,7 +74,7 @@ class Batching:
 
     def _place(self, node: Node) -> None:
         is_light = all(arg in self.light for arg in node.args) and node.op not in _HEAVY
-        if is_light and (node.size <= self.small or node.op in (*VIEWS, "positions")):
+        if is_light and (node.size <= self.lightest or node.op in (*VIEWS, "positions")):
             self.light.add(node)
         ready = max((self.ready[arg] for arg in node.args), default=0)
         if node.op == "positions" and node.size and node.shape[:1] == (self.batch,):
