@@ -312,3 +312,11 @@ def test_a_save_syncs_file_then_folder_and_keeps_links_and_modes(path, monkeypat
     assert synced == [(False, "before"), (True, "after")]
     assert link.is_symlink()
     assert stat.S_IMODE(path.stat().st_mode) == 0o640
+
+
+@pytest.mark.parametrize("optimizer", [tn.Adam(), tn.RMSProp(centered=True, momentum=0.5)])
+def test_a_wide_model_s_first_state_is_saved_and_trained_like_any_other(path, optimizer):
+    state = tn.TrainState.init(tn.mlp([2, 300, 300, 3], rng=0), tn.CrossEntropy(), optimizer)
+    loaded = round_trip(path, state, kind=tn.TrainState)
+    assert tn.train_epoch(state, X, Y) == tn.train_epoch(loaded, X, Y)
+    assert state == loaded

@@ -13,7 +13,7 @@ from typednn.core.dispatch import Symbolic
 from typednn.core.signature import NUMPY_SCALARS, SETTINGS, Signature
 
 ALIGNMENT = 64  # a line of the cache
-_WORTH_ALIGNING = 1 << 17  # bytes
+_LARGE = 1 << 17  # bytes
 
 
 class _Sealed:
@@ -58,11 +58,18 @@ def freeze_array(array: Array) -> Array:
             return array
     if dtype.hasobject:
         raise TypeError("a record cannot hold an array of dtype object: convert it to numbers")
-    if array.nbytes < _WORTH_ALIGNING or dtype.char not in "fd":
+    if array.nbytes < _LARGE or dtype.char not in "fd":
         return ndarray(array.shape, dtype, array.tobytes())
     aligned = aligned_empty(array.shape, dtype)  # products with it are then quicker
     aligned[...] = array
     return hand_over(aligned)
+
+
+def frozen_zeros(like: Array) -> Array:
+    """`np.zeros_like`, but a record need not copy a large one, which thus takes no memory."""
+    if type(like) is ndarray and like.nbytes >= _LARGE:
+        return hand_over(np.zeros(like.shape, like.dtype))
+    return np.zeros_like(like)
 
 
 def freeze_scalar(scalar: Any) -> Array:

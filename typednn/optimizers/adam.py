@@ -4,6 +4,7 @@ import numpy as np
 
 from typednn.core.annotations import Array, Float, Int
 from typednn.core.checked import checked
+from typednn.core.freeze import frozen_zeros
 from typednn.core.record import field, record
 from typednn.core.settings import require_range
 from typednn.optimizers.arraywise import (
@@ -43,7 +44,7 @@ class Adam(Arraywise[Moments]):
         require_range("weight_decay", self.weight_decay)
 
     def init_array(self, param: Array) -> Moments:
-        return Moments(np.zeros_like(param), np.zeros_like(param))
+        return Moments(frozen_zeros(param), frozen_zeros(param))
 
     @checked
     def update_array(
@@ -77,7 +78,7 @@ class AdamW(Arraywise[Moments]):
         require_range("eps", self.eps)
 
     def init_array(self, param: Array) -> Moments:
-        return Moments(np.zeros_like(param), np.zeros_like(param))
+        return Moments(frozen_zeros(param), frozen_zeros(param))
 
     @checked
     def update_array(

@@ -4,6 +4,7 @@ import numpy as np
 
 from typednn.core.annotations import Array, Float, Int
 from typednn.core.checked import checked
+from typednn.core.freeze import frozen_zeros
 from typednn.core.record import field, record
 from typednn.core.settings import require_range
 from typednn.optimizers.arraywise import Arraywise, Rate, flush_subnormal
@@ -38,7 +39,7 @@ class RMSProp(Arraywise[RunningSquare]):
         require_range("momentum", self.momentum, 0, 1)
 
     def init_array(self, param: Array) -> RunningSquare:
-        zeros = np.zeros_like(param)
+        zeros = frozen_zeros(param)
         return RunningSquare(
             zeros, zeros if self.centered else None, zeros if self.momentum else None
         )

@@ -4,6 +4,7 @@ import numpy as np
 
 from typednn.core.annotations import Array, Float, Int
 from typednn.core.checked import checked
+from typednn.core.freeze import frozen_zeros
 from typednn.core.record import field, record
 from typednn.optimizers.arraywise import (
     Arraywise,
@@ -33,7 +34,7 @@ class Lion(Arraywise[Array]):
         hold_as_arrays(self, "weight_decay")
 
     def init_array(self, param: Array) -> Array:
-        return np.zeros_like(param)
+        return frozen_zeros(param)
 
     @checked
     def update_array(

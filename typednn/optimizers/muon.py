@@ -7,6 +7,7 @@ import numpy as np
 
 from typednn.core.annotations import Array, Float, Int
 from typednn.core.checked import checked
+from typednn.core.freeze import frozen_zeros
 from typednn.core.record import field, record
 from typednn.core.settings import require_count, require_range
 from typednn.ops.guards import require_positive
@@ -51,7 +52,7 @@ class Muon(Arraywise[Array | Moments]):
             )
 
     def init_array(self, param: Array) -> Array | Moments:
-        zeros = np.zeros_like(param)
+        zeros = frozen_zeros(param)
         is_matrix = param.ndim > 1 and 1 < param.shape[-1] < param.size
         return zeros if is_matrix else Moments(zeros, zeros)
 

@@ -1,9 +1,8 @@
 """Stochastic gradient descent."""
 
-import numpy as np
-
 from typednn.core.annotations import Array, Float, Int
 from typednn.core.checked import checked
+from typednn.core.freeze import frozen_zeros
 from typednn.core.record import field, record
 from typednn.core.settings import require_range
 from typednn.optimizers.arraywise import Arraywise, flush_subnormal
@@ -25,7 +24,7 @@ class SGD(Arraywise[Array | None]):
             raise ValueError("nesterov needs a momentum above 0")
 
     def init_array(self, param: Array) -> Array | None:
-        return np.zeros_like(param) if self.momentum else None
+        return frozen_zeros(param) if self.momentum else None
 
     @checked
     def update_array(

@@ -7,6 +7,7 @@ import numpy as np
 
 from typednn.core.annotations import Array, Float, Int
 from typednn.core.dispatch import Symbolic
+from typednn.core.freeze import frozen_zeros
 from typednn.core.record import record
 from typednn.core.settings import require_count
 from typednn.core.tree import map_leaves
@@ -69,7 +70,7 @@ class Accumulate(Generic[Inner]):
         require_count("steps", self.steps)
 
     def init(self, params: Parameters) -> Accumulated:
-        totals = {path: np.zeros_like(param) for path, param in params.items()}
+        totals = {path: frozen_zeros(param) for path, param in params.items()}
         return Accumulated(totals, np.zeros(()), np.zeros((), int), self.optimizer.init(params))
 
     def update(

@@ -3,6 +3,7 @@
 import numpy as np
 
 from typednn.core.annotations import Array
+from typednn.core.freeze import frozen_zeros
 from typednn.core.record import record
 from typednn.optimizers.adam import Adam, Moments, adam_change
 from typednn.optimizers.arraywise import Arraywise, Number, flush_subnormal, hold_as_arrays
@@ -19,7 +20,7 @@ class SGDSolver(Arraywise[Array]):
         hold_as_arrays(self, "lr", "momentum")
 
     def init_array(self, param: Array) -> Array:
-        return np.zeros_like(param)
+        return frozen_zeros(param)
 
     def update_array(
         self, param: Array, grad: Array, slot: Array, lr: Array, count: Array, decays: bool
