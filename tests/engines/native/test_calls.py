@@ -61,6 +61,39 @@ def test_a_draft_gives_the_bits_of_the_code_that_replaces_it(machine, monkeypatc
     assert len(compilations) == 3  # the full batch's, and the last batch's twice
 
 
+def test_code_compiled_in_many_parts_gives_the_bits_of_one(monkeypatch, compilations):
+    results = []
+    for cores in (1, 9):
+        monkeypatch.setattr("typednn.engines.native.machine.thread_limit", lambda n=cores: n)
+        monkeypatch.setattr(program, "_programs", {})
+        step = tn.jit(functools.partial(tn.train_step))
+        results.append(step(reference_state(), *reference_batch(43)))
+    assert results[0] == results[1]
+    assert len(compilations) == 2
+
+
+@pytest.mark.parametrize("switch", [gc.disable, gc.enable])
+def test_compiling_leaves_the_collector_as_it_was(switch):
+    switch()
+    try:
+        assert tn.jit(lambda x: x + 1)(np.zeros(3)).sum() == 3
+        assert gc.isenabled() == (switch is gc.enable)
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("count", [7, 300])
+def test_rows_that_are_an_outer_product_are_scattered(machine, count):
+    def totals(ids, factors, rows):
+        terms = factors[..., None] * rows[:, None]
+        return tn.ops.scatter_add(ids.ravel(), terms.reshape(ids.size, -1), 11)
+
+    rng = np.random.default_rng(0)
+    factors, rows = (rng.integers(-3, 4, (count, n)).astype(np.float32) for n in (5, 19))
+    arguments = rng.integers(-11, 11, (count, 5)), factors, rows
+    np.testing.assert_array_equal(tn.jit(totals)(*arguments), totals(*arguments), strict=True)
+
+
 def unaligned(x):
     raw = np.zeros(x.nbytes + 1, np.uint8)
     moved = np.ndarray(x.shape, x.dtype, raw, 1)

@@ -17,7 +17,7 @@ from typednn.core.freeze import ALIGNMENT, aligned_empty
 from typednn.engines.native import target as machine_facts
 from typednn.engines.native.emit.stages import arena_bytes, emit_plan
 from typednn.engines.native.emit.status import NO_FAILURE, Status
-from typednn.engines.native.machine import MachineCode
+from typednn.engines.native.machine import MachineCode, lock
 from typednn.engines.native.plan.kernel import kernels
 from typednn.engines.native.plan.planner import make_plan
 from typednn.engines.native.threads import MOST_THREADS, thread_pool
@@ -144,13 +144,14 @@ _programs: weakref.WeakValueDictionary[Hashable, Program] = weakref.WeakValueDic
 @contextlib.contextmanager
 def _without_collecting() -> Iterator[None]:
     """Planning makes enough objects to set off a search of the whole heap, which may be large."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+    with lock:  # or a fork could leave its child with the collector off
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
 @_without_collecting()
