@@ -51,7 +51,7 @@ def assert_read_only(tree):
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("dtype", ["f4", "f8", ">f4"])
 def test_a_large_array_is_an_aligned_copy_that_is_frozen_like_any_other(order, dtype):
-    source = np.arange(60_000).astype(dtype).reshape(200, 300, order=order)
+    source = np.arange(90_000).astype(dtype).reshape(200, 450, order=order)
     layer, expected = tn.LinearWithoutBias(source), source.copy()
     source[:] = 0
     np.testing.assert_array_equal(layer.weight, expected, strict=True)

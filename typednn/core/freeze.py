@@ -13,7 +13,7 @@ from typednn.core.dispatch import Symbolic
 from typednn.core.signature import NUMPY_SCALARS, SETTINGS, Signature
 
 ALIGNMENT = 64  # a line of the cache
-_LARGE = 1 << 17  # bytes
+LARGE_BYTES = 1 << 18  # from which sealing an array costs next to nothing beside copying it
 
 
 class _Sealed:
@@ -58,7 +58,7 @@ def freeze_array(array: Array) -> Array:
             return array
     if dtype.hasobject:
         raise TypeError("a record cannot hold an array of dtype object: convert it to numbers")
-    if array.nbytes < _LARGE or dtype.char not in "fd":
+    if array.nbytes < LARGE_BYTES or dtype.char not in "fd":
         return ndarray(array.shape, dtype, array.tobytes())
     aligned = aligned_empty(array.shape, dtype)  # products with it are then quicker
     aligned[...] = array
@@ -67,7 +67,7 @@ def freeze_array(array: Array) -> Array:
 
 def frozen_zeros(like: Array) -> Array:
     """`np.zeros_like`, but a record need not copy a large one, which thus takes no memory."""
-    if type(like) is ndarray and like.nbytes >= _LARGE:
+    if type(like) is ndarray and like.nbytes >= LARGE_BYTES:
         return hand_over(np.zeros(like.shape, like.dtype))
     return np.zeros_like(like)
 

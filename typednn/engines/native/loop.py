@@ -6,13 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from typednn.core.annotations import Array
-from typednn.core.freeze import aligned_empty, freeze_array, hand_over
+from typednn.core.freeze import LARGE_BYTES, aligned_empty, freeze_array, hand_over
 from typednn.engines.native.program import Program, address_of, program_for
 from typednn.graph.capture import Captured
 from typednn.graph.node import Graph
 
 _SECONDS_A_CALL = 0.05  # Python sees Ctrl-C only between calls
-_LARGE_BYTES = 1 << 18
 
 # Each step's program, and which arrays of the state it changes.
 _compiled: weakref.WeakKeyDictionary[Captured, tuple[Program, list[int], list[int]]] = (
@@ -87,6 +86,6 @@ class NativeLoop:
     def arrays(self) -> list[Array]:
         # A large array is given away, and copied only if more steps follow.
         for index, array in enumerate(self._state):
-            if array.flags.writeable and array.nbytes >= _LARGE_BYTES:
+            if array.flags.writeable and array.nbytes >= LARGE_BYTES:
                 self._state[index] = hand_over(array)
         return [freeze_array(array) for array in self._state]
