@@ -107,9 +107,13 @@ def large(options) -> None:
 
 def prediction(options) -> None:
     """One row, large batches and ResNet-18."""
-    table("Prediction", "model", "typednn, µs", "peers, µs", "speed (target)")
+    columns = "typednn, µs", "peers, µs", "speed (target)", "under `jit`"
+    table("Prediction", "model", *columns)
+    own = ["ours.predict", "ours.jit_predict"]
     peers = ["jax_.predict", "pytorch.predict", "pytorch.compiled_predict", "onnx_runtime.predict"]
     for case in chosen(PREDICTION, options):
-        results = race(case, ["ours.predict", *peers], options.rounds, trains=False)
-        own, (fastest, all_peers) = results["ours.predict"].seconds, peer_times(results)
-        row(case, microseconds(own), all_peers, ratio(fastest / own, case.target))
+        results = race(case, own + peers, options.rounds, trains=False)
+        fastest, all_peers = peer_times(results)
+        plain, jitted = (results[name].seconds for name in own)
+        speeds = ratio(fastest / plain, case.target), ratio(fastest / jitted)
+        row(case, microseconds(plain), all_peers, *speeds)

@@ -88,8 +88,12 @@ jax_epoch = functools.partial(train_epoch, engine="jax")
 jit_step = functools.partial(plain_step, step=tn.jit(tn.train_step))
 
 
+def jit_predict(problem: Problem):
+    return functools.partial(tn.jit(tn.predict), build(problem.case), problem.x[0])
+
+
 def predict(problem: Problem):
-    model, x = build(problem.case), problem.x[0]
-    if len(x) == 1:
-        return functools.partial(tn.jit(tn.predict), model, x)
-    return functools.partial(tn.predict, model, x, engine="native")
+    """Unlike the peers and `jit_predict`, it first searches a batch for NaN and infinity."""
+    if problem.case.batch == 1:
+        return jit_predict(problem)
+    return functools.partial(tn.predict, build(problem.case), problem.x[0], engine="native")
