@@ -48,7 +48,8 @@ def in_panels(statement: Statement, target: Target) -> Statement:
         return kernel
 
     if columns >= _FEWEST_READS * width and is_scattered(left, _ROWS):
-        band = min(rows, _TILES_A_BAND * height)
+        usual = _TILES_A_BAND * height
+        band = rows if rows < 2 * usual else usual  # a short last band is as much again to compile
         return _in_parts(statement, _ROWS, band, (depth + _GAP, 0, 1), by_columns)
     return by_columns(statement)
 
