@@ -67,6 +67,10 @@ FITS = {
         lambda: _dense(4096, 256, np.float32),
         {"max_iter": 6, "hidden_layer_sizes": (1024, 1024), "batch_size": 1024},
     ),
+    "hidden 900": (
+        lambda: _dense(3000, 700),
+        {"max_iter": 9, "hidden_layer_sizes": (900,), "batch_size": 1500},
+    ),
     "sparse digits": (_sparse_digits, {"max_iter": 150}),
     "text, 2,000 words": (lambda: _text(5000, 2000, 100), {"max_iter": 20}),
     "text, 20,000 words": (lambda: _text(5000, 20_000, 100), {"max_iter": 2}),
