@@ -195,6 +195,20 @@ def test_the_errors_in_the_manual_are_real(project):
     assert lines == printed.splitlines()
 
 
+@pytest.mark.parametrize("options", [[], ["--num-workers=2"]], ids=["serial", "parallel"])
+def test_files_with_no_other_function_to_check_are_checked(project, options):
+    wrong = "tn.sequential(tn.Linear.init(2, 64, rng=0), tn.Linear.init(32, 3, rng=0))"
+    bodies = {
+        "script.py": f"model = {wrong}",
+        "method.py": f"class Net:\n    def __init__(self) -> None:\n        self.model = {wrong}",
+    }
+    for name, body in bodies.items():
+        (project / name).write_text(f"import typednn as tn\n{body}\n")
+    for _ in ("checked", "read from the cache"):
+        reports = harness.run(project, *options, *bodies)
+        assert sorted((r.file, r.code) for r in reports) == [(x, "shape") for x in sorted(bodies)]
+
+
 def test_the_examples_have_no_wrong_shapes(project):
     with (project / "mypy.ini").open("a") as settings:  # PyTorch takes long to read
         settings.write("[mypy-torch.*,huggingface_hub.*]\n")

@@ -67,6 +67,7 @@ def _queue_last(checker: TypeChecker) -> None:
     signature = _signature(RUN, checker.named_type("builtins.function"))
     function = FuncDef(RUN, [], Block([_call(signature)]), signature)
     function._fullname = RUN
+    function.def_or_infer_vars = True  # or mypy skips it while it checks the module's top level
     queue[:] = [entry for entry in queue if entry.node.name != RUN]
     queue.append(DeferredNode(function, None))
 
