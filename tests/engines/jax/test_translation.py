@@ -5,6 +5,7 @@ import pytest
 
 import typednn as tn
 from tests.engines.native.random_graphs import random_program
+from tests.engines.native.test_calls import scan_that_fails_twice
 from tests.engines.native.test_operations import BINARY, FLOATS, INTEGERS, ON_INTEGERS, extremes
 from tests.reference import message_of
 from typednn.graph.node import ELEMENTWISE
@@ -142,13 +143,5 @@ def test_the_first_failed_check_is_reported_with_its_value(dtype):
 
 
 def test_a_check_in_a_scan_reports_the_earliest_step():
-    def function(x):
-        def step(total, row):
-            tn.require(row >= 0, "negative", row)
-            return total + row, None
-
-        return tn.ops.scan(step, np.zeros_like(x[:, 0]), x.T, reverse=True)[0]
-
-    x = np.ones((9, 4), np.float32)
-    x[0, 1], x[8, 2] = -1, -2
+    function, x = scan_that_fails_twice()
     assert message_of(ValueError, tn.jit(function, engine="jax"), x) == "negative: -2.0"

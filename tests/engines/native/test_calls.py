@@ -193,7 +193,7 @@ def test_the_first_failed_check_is_reported_with_its_value(machine, dtype):
     assert str(found.value) == f"bad value {x[1, 1]!s}"
 
 
-def test_a_check_in_a_scan_reports_the_earliest_step(machine):
+def scan_that_fails_twice():
     def function(x):
         def step(total, row):
             tn.require(row >= 0, "negative", row)
@@ -203,6 +203,11 @@ def test_a_check_in_a_scan_reports_the_earliest_step(machine):
 
     x = np.ones((9, 4), np.float32)
     x[0, 1], x[8, 2] = -1, -2
+    return function, x
+
+
+def test_a_check_in_a_scan_reports_the_earliest_step(machine):
+    function, x = scan_that_fails_twice()
     with pytest.raises(ValueError, match=r"negative: -2\.0"):
         tn.jit(function)(x)
 

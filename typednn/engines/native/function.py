@@ -94,7 +94,7 @@ def caller_module(module: Module) -> Module:
         is_frozen = f.integer("icmp ne", f.word(row, Result.IS_FROZEN), 0)
         f.set_word(owner, 0, "null", "ptr")
         f.set_word(memory, 0, "null", "ptr")
-        with f.when(is_frozen):  # over a `bytes` object, as `freeze_array` would have it
+        with f.when(is_frozen):  # over a `bytes` object, which `freeze_array` takes as frozen
             size = f.integer("add", f.word(row, Result.BYTES), ALIGNMENT)
             block = call(
                 "ptr", python_function("PyBytes_FromStringAndSize"), f"ptr null, i64 {size}"

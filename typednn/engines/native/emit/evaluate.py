@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from typednn.core.annotations import DType, Shape
+from typednn.core.freeze import ALIGNMENT
 from typednn.engines.native.emit import access as memory
 from typednn.engines.native.emit.operations import OPERATIONS, cast
 from typednn.engines.native.emit.status import report_failure
@@ -13,7 +14,6 @@ from typednn.engines.native.emit.text import Function, Operand
 from typednn.engines.native.emit.vectors import Vectors, constant_vector, scalar_type
 from typednn.engines.native.plan.kernel import COUNTER, Access, Expr, Store
 
-_LINE = 64  # bytes
 _INDEX = np.dtype(np.int64)
 _LONG_STRIDE, _LOOK_AHEAD = 512, 24  # bytes, steps
 
@@ -50,11 +50,11 @@ class Place(NamedTuple):
         size, axis = access.buffer.dtype.itemsize, len(cells[0].position) - 1
         ends: dict[int, tuple[Shape, int]] = {}
         for cell in cells:
-            ends.setdefault(access.distance(cell.position) * size // _LINE, (cell.position, 0))
-        if any(stride * size % _LINE for stride in access.strides if stride > 1):
+            ends.setdefault(access.distance(cell.position) * size // ALIGNMENT, (cell.position, 0))
+        if any(stride * size % ALIGNMENT for stride in access.strides if stride > 1):
             # Each run then starts anywhere in a line, and may end in one more.
             for cell in cells:
-                line = access.distance(cell.position) * size // _LINE
+                line = access.distance(cell.position) * size // ALIGNMENT
                 if line + 1 not in ends or ends[line + 1][1]:
                     ends[line + 1] = cell.position, cell.lanes - 1
         return [self.address(access, position, axis, lane) for position, lane in ends.values()]
