@@ -8,10 +8,11 @@ import numpy as np
 import typednn as tn
 from benchmarks.cases import Case
 from benchmarks.contestants import ours
+from typednn.engines.cores import thread_limit
 from typednn.engines.native.emit.text import Function, Module
 from typednn.engines.native.emit.vectors import Vectors
 from typednn.engines.native.machine import MachineCode
-from typednn.engines.native.target import host, thread_limit
+from typednn.engines.native.target import host
 from typednn.graph.capture import capture
 from typednn.graph.cost import arithmetic
 from typednn.graph.simplify import simplify

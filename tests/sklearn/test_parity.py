@@ -8,8 +8,13 @@ from scipy import sparse
 from sklearn import neural_network as theirs
 
 from typednn import sklearn as ours
+from typednn.engines.protocol import BLAS
+from typednn.sklearn.stages import Stage
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
+    pytest.mark.usefixtures("uncompiled_engine"),
+]
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(70, 6)) * (RNG.random((70, 6)) < 0.6)
@@ -84,9 +89,17 @@ def test_fit(task, weight, form):
 
 @pytest.mark.parametrize("solver", ["adam", "sgd"])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix], ids=["dense", "sparse"])
-def test_a_fit_long_enough_to_be_compiled(solver, form):
-    both, y = pair("multiclass", solver=solver, max_iter=100, batch_size=35)
+def test_a_fit_that_changes_engine(solver, form, on_stages):
+    on_stages(Stage(BLAS, 3), Stage("native", 5, filling=7))
+    both, y = pair("multiclass", solver=solver, batch_size=35, early_stopping=True)
     assert_alike(*(mlp.fit(form(X), y, WEIGHTS) for mlp in both))
+
+
+def test_no_stage_follows_convergence(on_stages):
+    on_stages(Stage(BLAS, 6), Stage("native", 2))
+    both, y = pair("binary", tol=9, n_iter_no_change=2)
+    assert_alike(*(mlp.fit(X, y) for mlp in both))
+    assert both[0].n_iter_ == 4
 
 
 @pytest.mark.parametrize(
@@ -112,19 +125,37 @@ def test_settings(changes):
     assert_alike(*(mlp.fit(X, y) for mlp in both))
 
 
-@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
+@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, sparse.csr_array])
+@pytest.mark.parametrize("limit", ["training.tables.PIECE_BYTES", "sklearn.sparse._DENSE_FROM"])
 @pytest.mark.parametrize(
-    "limit",
-    [
-        "training.tables.PIECE_BYTES",
-        "sklearn.epochs._COMPILE_SECONDS",
-        "sklearn.sparse._DENSE_FROM",
-    ],
+    "changes",
+    [{}, {"shuffle": False}, {"batch_size": 70}, {"batch_size": 1, "max_iter": 1}],
+    ids=str,
 )
-def test_each_way_of_feeding_batches(limit, form, monkeypatch):
+def test_each_way_of_feeding_batches(limit, form, changes, monkeypatch):
     monkeypatch.setattr(f"typednn.{limit}", 0)
-    both, y = pair("one output", hidden_layer_sizes=2)
-    assert_alike(*(mlp.fit(form(X), y, WEIGHTS) for mlp in both))
+    both, y = pair("one output", hidden_layer_sizes=2, **changes)
+    x = form(X.copy())
+    assert_alike(*(mlp.fit(x, y, WEIGHTS) for mlp in both))
+    assert not (x != X).sum()
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_a_last_batch_that_is_filled_up(form, shuffle, on_stages):
+    on_stages(Stage("native", 8, filling=26))
+    both, y = pair("one output", hidden_layer_sizes=2, shuffle=shuffle)
+    assert_alike(*(mlp.fit(form(X), y) for mlp in both))
+
+
+def test_labels_may_be_marked_by_any_number():
+    both, y = pair("multi-label")
+    assert_alike(*(mlp.fit(X, 2 * y) for mlp in both))
+
+
+def test_a_constant_target_scores_the_same():
+    both, y = pair("multi-output", early_stopping=True)
+    assert_alike(*(mlp.fit(X, y * [1, 0, 1]) for mlp in both))
 
 
 def test_an_adaptive_rate_stops_once_it_is_tiny():

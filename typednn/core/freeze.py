@@ -65,6 +65,14 @@ def freeze_array(array: Array) -> Array:
     return hand_over(aligned)
 
 
+def give_away(arrays: list[Array]) -> list[Array]:
+    """Frozen versions of a loop's own arrays. A large one is not copied, but frozen in the list."""
+    for index, array in enumerate(arrays):
+        if array.flags.writeable and array.nbytes >= LARGE_BYTES:
+            arrays[index] = hand_over(array)
+    return [freeze_array(array) for array in arrays]
+
+
 def frozen_zeros(like: Array) -> Array:
     """`np.zeros_like`, but a record need not copy a large one, which thus takes no memory."""
     if type(like) is ndarray and like.nbytes >= LARGE_BYTES:

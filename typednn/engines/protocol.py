@@ -2,12 +2,23 @@
 
 import importlib
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple, Protocol, TypeAlias, get_args
+from typing import Literal, NamedTuple, Protocol, TypeAlias, cast, get_args
 
 from typednn.core.annotations import Array
+from typednn.engines.collector import without_collecting
 from typednn.graph.capture import Captured
 
 Engine: TypeAlias = Literal["native", "numpy", "jax"]
+
+
+class _Private(str):
+    """An engine that users cannot name."""
+
+    __slots__ = ()
+
+
+BLAS = cast(Engine, _Private("blas"))  # it runs only the steps of dense networks
+_BACKENDS = {"native": "native.backend"}  # so that its parts load without its planner
 
 
 class Process(NamedTuple):
@@ -42,13 +53,16 @@ class Backend(Protocol):
 
 
 def require_engine(engine: object) -> None:
-    if engine not in get_args(Engine):
+    if engine not in get_args(Engine) and engine is not BLAS:
         raise ValueError(f"engine must be one of {get_args(Engine)}, not {engine!r}")
 
 
 def backend(engine: Engine) -> Backend:
     """Engines load on first use, as their libraries are slow to import."""
-    module: Backend = importlib.import_module(f"typednn.engines.{engine}")
+    with without_collecting():
+        module: Backend = importlib.import_module(
+            f"typednn.engines.{_BACKENDS.get(engine, engine)}"
+        )
     return module
 
 

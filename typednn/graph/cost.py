@@ -2,7 +2,7 @@
 
 import math
 
-from typednn.graph.node import REDUCTIONS, WINDOWED, Node
+from typednn.graph.node import REDUCTIONS, VIEWS, WINDOWED, Node
 
 
 def arithmetic(node: Node) -> int:
@@ -30,7 +30,7 @@ def seconds_saved(node: Node) -> float:
     if node.op == "scan":
         steps: int = node.args[node.attrs["carries"]].shape[0]
         return steps * sum(map(seconds_saved, node.attrs["body"].nodes))
-    if node.op in ("constant", "reshape", "transpose", "slice", "broadcast"):
+    if node.op == "constant" or node.op in VIEWS:
         return 0.0
     # NumPy writes out each element that compiled code keeps in a register, and copies each window.
     elements = node.args[0].size if node.op in REDUCTIONS else node.size

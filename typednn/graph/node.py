@@ -41,6 +41,7 @@ ELEMENTWISE = COMPARISONS | frozenset(
     arcsinh arccosh arctanh""".split()  # noqa: SIM905
 )
 REDUCTIONS = frozenset({"sum", "prod", "max", "min", "argmax", "argmin"})
+VIEWS = frozenset({"reshape", "transpose", "slice", "broadcast"})
 WINDOWED = frozenset(
     {"conv2d", "conv2d_weight_grad", "conv2d_input_grad"}
     | {"max_pool2d", "max_pool2d_grad", "sum_pool2d", "sum_pool2d_grad"}
@@ -62,6 +63,15 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.dtype}{list(self.shape)}>"
+
+
+def slice_key(node: Node) -> tuple[slice, ...]:
+    """What a `slice` node indexes its argument with."""
+    key = []
+    for start, step, count in zip(node.attrs["starts"], node.attrs["steps"], node.shape):
+        stop = start + step * count
+        key.append(slice(start, stop if stop >= 0 else None, step))
+    return tuple(key)
 
 
 @dataclass(eq=False)

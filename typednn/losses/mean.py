@@ -1,5 +1,7 @@
 """Weighted means, and the guards that every loss shares. These never go off."""
 
+import math
+
 import numpy as np
 
 from typednn.core.annotations import Array, DType, Shape
@@ -22,6 +24,10 @@ def as_float(x: Array) -> Array:
 
 def spread(weight: Array, shape: Shape, dtype: DType) -> Array:
     """One weight for each element of `shape`, from weights for its leading axes."""
+    return np.broadcast_to(_column(weight, shape, dtype), shape)
+
+
+def _column(weight: Array, shape: Shape, dtype: DType) -> Array:
     if weight.shape != shape[: weight.ndim]:
         raise ShapeError(
             f"weight has shape {weight.shape}, but must match the leading axes of {shape}"
@@ -30,8 +36,7 @@ def spread(weight: Array, shape: Shape, dtype: DType) -> Array:
         require(
             (weight >= 0) & (weight < np.inf), "weights must be finite and not negative", weight
         )
-    column = weight.astype(dtype).reshape(weight.shape + (1,) * (len(shape) - weight.ndim))
-    return np.broadcast_to(column, shape)
+    return weight.astype(dtype).reshape(weight.shape + (1,) * (len(shape) - weight.ndim))
 
 
 def weighted(values: Array, weight: Array | None) -> Array:
@@ -46,12 +51,13 @@ def per_weight(total: Array, total_weight: Array) -> Array:
 
 
 def shares(values: Array, weight: Array | None) -> tuple[Array, Array]:
-    """Each element's share in the weighted mean of `values`, and the total weight."""
+    """Each element's share in the weighted mean of `values`, to broadcast; and the total weight."""
     # The last axis holds one sample's features, which together weigh as much as that sample.
     features = values.shape[-1] if values.ndim > 1 else 1
     if weight is None:
         count = np.asarray(values.size, values.dtype)
         return per_weight(np.ones_like(count), count), count / features
-    weight = spread(weight, values.shape, values.dtype)
-    total = weight.sum(dtype=np.float64).astype(values.dtype)
+    repeats = math.prod(values.shape[weight.ndim :])
+    weight = _column(weight, values.shape, values.dtype)
+    total = (repeats * weight.sum(dtype=np.float64)).astype(values.dtype)
     return per_weight(weight, total), total / features

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -25,20 +25,28 @@ from sklearn.utils.validation import (
 
 from typednn.core.annotations import Array
 from typednn.core.record import replace
+from typednn.core.switch import checks, checks_enabled
 from typednn.engines.protocol import Engine
 from typednn.layers.normalization import BatchNorm
-from typednn.sklearn.epochs import Epochs, Samples
-from typednn.sklearn.network import Network, draw_weights, network, outputs, parts_of
+from typednn.sklearn.epochs import Epochs, Order, Samples
+from typednn.sklearn.network import (
+    Network,
+    draw_weights,
+    network,
+    outputs,
+    outputs_between_epochs,
+    parts_of,
+)
 from typednn.sklearn.objective import Objective, penalized_step
 from typednn.sklearn.progress import Progress
 from typednn.sklearn.solvers import AdamSolver, SGDSolver
 from typednn.sklearn.sparse import is_thin
-from typednn.training.errors import DivergedError, Interrupted
+from typednn.sklearn.stages import Costs, Stage
+from typednn.training.errors import DivergedError
 from typednn.training.fit import fit
 from typednn.training.state import TrainState
 
 _SPARSE = ["csr", "csc"]
-_WORTH_COMPILING = 0.03  # seconds on NumPy, over all of an estimator's calls on so many rows
 
 
 @dataclass(eq=False, repr=False)
@@ -101,7 +109,7 @@ class BaseMLP(BaseEstimator):
         """Encodes the targets; also sets `n_outputs_` and `out_activation_`."""
         raise NotImplementedError
 
-    def _score(self, model: Network, held_out: Samples) -> float:
+    def _score(self, outputs: Array, held_out: Samples) -> float:
         raise NotImplementedError
 
     def _network(self, *, is_sparse: bool = False) -> Network:
@@ -123,11 +131,8 @@ class BaseMLP(BaseEstimator):
         if is_first:
             self._start(sizes, random, samples.x.dtype)
         self._require_sizes(sizes)
-        validate = None
-        if self.early_stopping:
-            samples, held_out = self._split(samples, random)
-            validate = functools.partial(self._score, held_out=held_out)
-        self._train(samples, validate, random, is_partial)
+        samples, held_out = self._split(samples, random) if self.early_stopping else (samples, None)
+        self._train(samples, held_out, random, is_partial)
         return self
 
     def _validated(self, x: Any, y: Any, weight: Any, reset: bool) -> tuple[Any, Any, Array]:
@@ -188,31 +193,26 @@ class BaseMLP(BaseEstimator):
     def _train(
         self,
         samples: Samples,
-        validate: Callable[[Network], float] | None,
+        held_out: Samples | None,
         random: np.random.RandomState,
         is_partial: bool,
     ) -> None:
         rows, count = len(samples.y), 1 if is_partial else int(self.max_iter)
-        start = self._state(self._network(is_sparse=is_thin(samples.x)), random, is_partial)
-        shuffler = random if self.shuffle else None
-        epochs = Epochs(samples, start.model, self._batch_size(rows), count, shuffler)
-        progress = Progress(self, rows, validate)
-        # Reckoned and not measured, so that the same calls always give the same bits.
-        self._seconds[rows] = self._seconds.get(rows, 0) + epochs.numpy_seconds
-        engine: Engine = "native" if self._seconds[rows] >= _WORTH_COMPILING else "numpy"
+        start = state = self._state(self._network(is_sparse=is_thin(samples.x)), random, is_partial)
+        order = Order(np.arange(rows), self._batch_size(rows), random if self.shuffle else None)
+        costs = Costs(start.model, samples.x, order.batch_size, self.solver)
+        earlier, sure = self._seconds.get(rows, 0), self.n_iter_no_change + 1 - self._stalled_epochs
+        self._seconds[rows] = earlier + count * costs.epoch
+        progress = Progress(self, rows)
         self.n_iter_ = 0
         try:
-            state, _ = fit(
-                start,
-                epochs,
-                epochs=count,
-                callback=progress,
-                progress=False,
-                step=penalized_step,  # type: ignore[arg-type]  # it needs both its keywords
-                engine=engine,
-            )
-        except Interrupted as interruption:
-            state = interruption.state
+            for stage in costs.stages(count, sure, earlier):
+                if held_out:
+                    progress.validate = functools.partial(self._validate, held_out, stage.engine)
+                if not progress.has_converged:
+                    state = _run(state, Epochs(samples, state.model, order, stage), stage, progress)
+        except KeyboardInterrupt as interruption:
+            state = getattr(interruption, "state", state)
             warnings.warn("Training interrupted by user.", stacklevel=2)
         except DivergedError as error:
             raise ValueError(
@@ -220,7 +220,7 @@ class BaseMLP(BaseEstimator):
                 "values and need to be preprocessed, or learning_rate_init may be too high."
             ) from error
         self._solver_state = state
-        kept = (progress.best or start.model) if validate else state.model
+        kept = (progress.best or start.model) if held_out else state.model
         self.coefs_, self.intercepts_, self._norms = parts_of(kept)
         if not is_partial and self.n_iter_ == count and not progress.has_converged:
             warnings.warn(
@@ -229,6 +229,9 @@ class BaseMLP(BaseEstimator):
                 ConvergenceWarning,
                 stacklevel=2,
             )
+
+    def _validate(self, held_out: Samples, engine: Engine, model: Network) -> float:
+        return self._score(outputs_between_epochs(model, held_out.x, engine), held_out)
 
     def _batch_size(self, rows: int) -> int:
         if isinstance(self.batch_size, str):
@@ -256,3 +259,19 @@ class BaseMLP(BaseEstimator):
         # the seed, each warm start from one `random_state` drops other units.
         seed = int(random.randint(2**31)) + (self.t_ << 31) if self.dropout else 0
         return TrainState.init(model, objective, solver, seed=seed)
+
+
+def _run(
+    state: TrainState[Network], epochs: Epochs, stage: Stage, progress: Progress
+) -> TrainState[Network]:
+    # Every shape in the step is of our own making, and checking them would double a trace's time.
+    with checks(checks_enabled() and stage.engine == "numpy"):
+        return fit(
+            state,
+            epochs,
+            epochs=stage.epochs,
+            callback=progress,
+            progress=False,
+            step=penalized_step,
+            engine=stage.engine,
+        )[0]

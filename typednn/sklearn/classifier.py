@@ -15,7 +15,6 @@ from typednn.layers.softmax import softmax
 from typednn.ops.logistic import sigmoid
 from typednn.sklearn.base import BaseMLP
 from typednn.sklearn.epochs import Samples
-from typednn.sklearn.network import Network, outputs
 
 
 @dataclass(eq=False, repr=False)
@@ -86,17 +85,18 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         if (y.ndim == 2) != (kind == "multilabel-indicator"):
             raise ValueError(f"y has shape {y.shape}, but the earlier targets were {kind}")
         # A column for each label, or one of class numbers.
-        marks = (
-            self._binarizer.transform(y)
-            if y.ndim == 2
-            else np.searchsorted(self.classes_, y)[:, None]
-        )
+        if y.ndim == 1:
+            marks = np.searchsorted(self.classes_, y)[:, None]
+        elif is_known:
+            marks = self._binarizer.transform(y)
+        else:  # fitting has checked it, which is slow
+            marks = y if isinstance(y, np.ndarray) else y.toarray()
         if kind == "multiclass":
             self.out_activation_, self.n_outputs_ = "softmax", len(self.classes_)
             targets = marks[:, 0]
         else:
             self.out_activation_, self.n_outputs_ = "logistic", marks.shape[1]
-            targets = marks.astype(x.dtype)
+            targets = marks.astype(bool)
         if self.class_weight is not None:
             weight = weight * self._class_weights(y, marks, weight).astype(weight.dtype)
         return Samples(x, targets, weight)
@@ -127,7 +127,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             weights[np.isinf(weights)] = 0
         return weights.take(marks[:, 0])
 
-    def _score(self, model: Network, held_out: Samples) -> float:
-        scores, y = outputs(model, held_out.x), held_out.y
-        right = scores.argmax(axis=1) == y if y.ndim == 1 else ((scores > 0) == y).all(axis=1)
+    def _score(self, outputs: Array, held_out: Samples) -> float:
+        y = held_out.y
+        right = outputs.argmax(axis=1) == y if y.ndim == 1 else ((outputs > 0) == y).all(axis=1)
         return float(np.average(right, weights=held_out.weight))

@@ -1,21 +1,20 @@
 """Each epoch's batches, of the very rows that scikit-learn would take."""
 
-import math
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from typednn.core.annotations import Array
-from typednn.layers.normalization import BatchNorm
-from typednn.sklearn.network import Network, weight_count
-from typednn.sklearn.sparse import GROUP, SparseLinear, entries_of, usual_room
+from typednn.core.pool import Pool
+from typednn.engines.protocol import BLAS
+from typednn.sklearn.network import Network
+from typednn.sklearn.sparse import Entries, Matrices, SparseLinear, entries_of, usual_room
+from typednn.sklearn.stages import Stage
 from typednn.training import tables
 from typednn.training.data import Batch, Data
 from typednn.training.feeds import AtHand, Piece
-
-_COMPILE_SECONDS = 0.4
-_SECONDS_A_PRODUCT = 1e-10  # for one weight and one row, forwards and backwards
 
 
 class Samples(NamedTuple):
@@ -27,56 +26,72 @@ class Samples(NamedTuple):
         return Samples(self.x[rows], self.y[rows], self.weight[rows])
 
 
+class Order(NamedTuple):
+    """Each epoch shuffles `rows` in place by `random`, if given."""
+
+    rows: Array
+    batch_size: int
+    random: np.random.RandomState | None
+
+
 class Epochs(AtHand):
-    """Shuffled by `random`, if given.
+    """A thin sparse matrix comes as `Entries` for native code, and otherwise stays a matrix."""
 
-    A short last batch is filled up with masked rows, where that beats compiling for its size.
-    """
-
-    def __init__(
-        self,
-        samples: Samples,
-        model: Network,
-        batch_size: int,
-        count: int,
-        random: np.random.RandomState | None,
-    ) -> None:
-        self._samples, self._random = samples, random
+    def __init__(self, samples: Samples, model: Network, order: Order, stage: Stage) -> None:
+        self._samples, self._stage, self._epoch = samples, stage, -1
+        self._order, batch_size, self._random = order
         self._table, self._dtype = tables.table_of(samples.x, "X"), model.layers[0].weight.dtype
-        (rows, width), weights = samples.x.shape, weight_count(model)
-        is_thin = isinstance(model.layers[0], SparseLinear)
-        self._room = usual_room(samples.x, batch_size) if is_thin else 0
-        row_seconds = _SECONDS_A_PRODUCT * weights * (GROUP * self._room or width) / width
-        self.numpy_seconds = count * (
-            math.ceil(rows / batch_size) * (2e-4 + 2e-8 * weights) + rows * row_seconds
-        )
-
-        filling = -rows % batch_size
-        has_norm = any(isinstance(layer, BatchNorm) for layer in model.layers)
-        if has_norm or count * filling * row_seconds > _COMPILE_SECONDS:
-            filling = 0
-        self._order, self._epoch = np.arange(rows + filling) % rows, -1
-        self._mask = np.arange(rows + filling) < rows
-        form = Data(self._batch(slice(1), 1), model)  # one row stands for them all
-        form.rows = rows + filling
+        self._pool = Pool()
+        self._only: Piece | None = None
+        self._is_one_batch = batch_size == len(samples.y)
+        self._is_weighted = bool((samples.weight != 1).any())
+        self._is_thin = isinstance(model.layers[0], SparseLinear)
+        takes_entries = self._is_thin and stage.engine == "native"
+        self._room = usual_room(samples.x, batch_size) if takes_entries else 0
+        x, *others = self._batches(slice(0, 1), 1, 1)  # one row stands for them all
+        first = Entries(*[part[0] for part in x]) if self._room else np.zeros(x.shape[1:], x.dtype)
+        form = Data(Batch(first, *[part if part is None else part[0] for part in others]), model)
+        form.rows = len(samples.y) + stage.filling
         super().__init__(form, model, batch_size, False, tables.PIECE_BYTES)
 
     def pieces(self, key: Array, epoch: int) -> Iterator[Piece]:
         if self._random is not None and epoch != self._epoch:
-            rows, self._epoch = len(self._samples.y), epoch
-            self._order[:rows] = self._order[self._random.permutation(rows)]
-        for span, leading in self._cuts:
-            arrays = self._data.layout.flatten(self._batch(span, leading[1]))
-            batches = [x.reshape(leading + x.shape[1:]) for x in arrays]
-            yield Piece(self._data, batches, span.stop / len(self._order))
+            self._random.shuffle(self._order)
+            self._epoch = epoch
+        if self._is_one_batch:  # which no order changes
+            self._only = self._only or self._piece(*self._cuts[0])
+            yield self._only
+        else:
+            yield from itertools.starmap(self._piece, self._cuts)
 
     replay = pieces
 
-    def _batch(self, span: slice, batch_size: int) -> Batch:
+    def _piece(self, span: slice, leading: tuple[int, int]) -> Piece:
+        arrays = self._data.layout.flatten(self._batches(span, *leading))
+        return Piece(self._data, arrays, span.stop / self._data.rows)
+
+    def _batches(self, span: slice, steps: int, size: int) -> Batch:
         x, y, weight = self._samples
-        rows = self._order[span]
+        places = np.arange(span.start, span.stop).reshape(steps, size)
+        is_in_order = (self._random is None or self._is_one_batch) and span.stop <= len(y)
+        rows = places if is_in_order else self._order.take(places, mode="wrap")
         if self._room:
-            x = entries_of(x[rows].astype(self._dtype, copy=False), batch_size, self._room)
+            entries = entries_of(x[rows.ravel()].astype(self._dtype, copy=False), size, self._room)
+            x = Entries(*[part.reshape(steps, size, *part.shape[1:]) for part in entries])
+        elif self._is_thin:
+            x = Matrices(x[some].astype(self._dtype, copy=False) for some in rows)
         else:
-            x = self._table.take(rows, self._dtype)
-        return Batch(x, y.take(rows, axis=0), self._mask[span], weight.take(rows))
+            x = self._dense(span if is_in_order else rows.ravel()).reshape(steps, size, -1)
+        mask = places < len(y) if self._stage.filling else None
+        return Batch(
+            x, y.take(rows, axis=0), mask, weight.take(rows) if self._is_weighted else None
+        )
+
+    def _dense(self, rows: tables.Rows) -> Array:
+        x = self._samples.x
+        if isinstance(x, np.ndarray) and x.dtype == self._dtype:
+            if isinstance(rows, slice) and self._stage.engine is BLAS:  # which takes any order
+                return x[rows]
+            if not isinstance(rows, slice) and x.flags.c_contiguous:
+                return x.take(rows, 0, self._pool.empty((len(rows), x.shape[1]), x.dtype), "clip")
+        return self._table.take(rows, self._dtype)

@@ -3,19 +3,24 @@
 import itertools
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
 from sklearn.utils.parallel import _get_threadpool_controller
 
 from typednn.core.annotations import Array, DType
+from typednn.core.freeze import hand_over
 from typednn.core.structure import structure_of
+from typednn.core.switch import checks
+from typednn.engines.jit import jit
+from typednn.engines.protocol import BLAS, Engine
 from typednn.layers.activations import ReLU, Sigmoid, Tanh
 from typednn.layers.dropout import Dropout
 from typednn.layers.linear import Linear
 from typednn.layers.normalization import BatchNorm
-from typednn.layers.protocol import Layer
+from typednn.layers.protocol import Layer, forward
 from typednn.layers.sequential import Sequential
 from typednn.sklearn.sparse import SparseLinear
 from typednn.training.evaluate import predict
@@ -34,7 +39,7 @@ def draw_weights(
     weights, biases = [], []
     for shape in itertools.pairwise(sizes):
         bound = math.sqrt((2 if activation == "logistic" else 6) / sum(shape))
-        weights.append(random.uniform(-bound, bound, shape).astype(dtype, copy=False))
+        weights.append(hand_over(random.uniform(-bound, bound, shape).astype(dtype, copy=False)))
         biases.append(random.uniform(-bound, bound, shape[1]).astype(dtype, copy=False))
     return weights, biases
 
@@ -67,25 +72,41 @@ def parts_of(model: Network) -> tuple[list[Array], list[Array], list[BatchNorm]]
 
 
 def outputs(model: Network, x: Any) -> Array:
-    """In evaluation mode.
+    """In evaluation mode."""
+    with _blas_threads_for(model, x):
+        return _through(predict, model, x)
 
-    Once woken, BLAS's threads spin for a tenth of a second and take cores from the next epoch or
-    fit. So a small job runs without them.
-    """
-    if not _FEWEST_THREADED < x.shape[0] * weight_count(model) < _FEW_PRODUCTS:
-        return _outputs(model, x)
+
+def outputs_between_epochs(model: Network, x: Any, engine: Engine) -> Array:
+    """On data that is known to be sound, and that will come again. `engine` is the training's."""
+    x = x.astype(model.layers[0].weight.dtype, copy=False)
+    with nullcontext() if engine is BLAS else _blas_threads_for(model, x), checks(False):
+        return _through(_forward if engine == "numpy" else _traced_forward, model, x)
+
+
+def _forward(model: Network, x: Array) -> Array:
+    return forward(model, x)[0]
+
+
+_traced_forward = jit(_forward, engine=BLAS)
+
+
+@contextmanager
+def _blas_threads_for(model: Network, x: Any) -> Iterator[None]:
+    """Once woken, BLAS's threads spin for a tenth of a second and take cores from the next native
+    epoch or fit. So a small job runs without them."""
+    weights = sum(math.prod(leaf.shape) for leaf in structure_of(model).leaves)
+    if not _FEWEST_THREADED < x.shape[0] * weights < _FEW_PRODUCTS:
+        yield
+        return
     with _blas_setting, _get_threadpool_controller().limit(limits=1, user_api="blas"):
-        return _outputs(model, x)
+        yield
 
 
-def weight_count(model: Network) -> int:
-    return sum(math.prod(leaf.shape) for leaf in structure_of(model).leaves)
-
-
-def _outputs(model: Network, x: Any) -> Array:
+def _through(run: Callable[[Network, Array], Array], model: Network, x: Any) -> Array:
     """SciPy takes a sparse matrix through the first layer."""
     if isinstance(x, np.ndarray):
-        return predict(model, x)
+        return run(model, x)
     first, *others = model.layers
     hidden: Array = (x @ first.weight + first.bias).astype(first.weight.dtype, copy=False)
-    return predict(Sequential(tuple(others)), hidden) if others else hidden
+    return run(Sequential(tuple(others)), hidden) if others else hidden

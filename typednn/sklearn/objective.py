@@ -78,7 +78,11 @@ _SCALED: dict[str, Any] = {
 
 
 def penalized_step(
-    state: TrainState[Network], x: Any, y: Array, mask: Array, sample_weight: Array
+    state: TrainState[Network],
+    x: Any,
+    y: Array,
+    mask: Array | None = None,
+    sample_weight: Array | None = None,
 ) -> tuple[TrainState[Network], Array, Array]:
     """`train_step`, with alpha / 2 * |weights|² / (the batch's total weight) added to the loss.
 
@@ -86,7 +90,10 @@ def penalized_step(
     """
     objective: Any = state.loss
     outputs, cache = forward(state.model, x, state.context())
-    loss, loss_cache = objective.forward(outputs, y, sample_weight * mask)
+    weight = (
+        sample_weight if mask is None else mask if sample_weight is None else sample_weight * mask
+    )
+    loss, loss_cache = objective.forward(outputs, y, weight)
     _, grads = backward(state.model, cache, objective.backward(loss_cache))
 
     total = loss_cache.total_weight
@@ -95,6 +102,7 @@ def penalized_step(
     gradients = layout.flatten(grads)
     for index, (leaf, array) in enumerate(zip(layout.leaves, layout.flatten(state.model))):
         if leaf.role == "weight":
-            loss = loss + decay / 2 * (array * array).sum()
+            loss = loss + decay / 2 * np.vdot(array, array)
             gradients[index] = gradients[index] + decay * array
-    return apply_gradients(state, with_arrays(grads, gradients)), loss, mask.sum()
+    rows = np.asarray(len(y)) if mask is None else mask.sum()
+    return apply_gradients(state, with_arrays(grads, gradients)), loss, rows

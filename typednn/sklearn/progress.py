@@ -18,10 +18,9 @@ _SMALLEST_RATE = 1e-6
 class Progress:
     """The callback for `fit`. It keeps its counts on `mlp`, as a warm start goes on from them."""
 
-    def __init__(
-        self, mlp: "BaseMLP", rows: int, validate: Callable[[Network], float] | None
-    ) -> None:
-        self._mlp, self._rows, self._validate = mlp, rows, validate
+    def __init__(self, mlp: "BaseMLP", rows: int) -> None:
+        self._mlp, self._rows = mlp, rows
+        self.validate: Callable[[Network], float] | None = None
         self.best: Network | None = None  # by validation score
         self.has_converged = False
 
@@ -39,7 +38,7 @@ class Progress:
         if schedule == "invscaling":
             rate = mlp.learning_rate_init / (mlp.t_ + 1) ** mlp.power_t
         if mlp._stalled_epochs > mlp.n_iter_no_change:
-            what = "Validation score" if self._validate else "Training loss"
+            what = "Validation score" if self.validate else "Training loss"
             reason = (
                 f"{what} did not improve more than tol={mlp.tol:f} "
                 f"for {mlp.n_iter_no_change} consecutive epochs."
@@ -57,13 +56,13 @@ class Progress:
 
     def _has_improved(self, model: Network) -> bool:
         mlp: Any = self._mlp
-        if self._validate is None:
+        if self.validate is None:
             best = np.inf if mlp.best_loss_ is None else mlp.best_loss_
             mlp.best_loss_ = min(best, mlp.loss_)
             return bool(mlp.loss_ <= best - mlp.tol)
         if mlp.validation_scores_ is None:
             mlp.validation_scores_, mlp.best_validation_score_ = [], -np.inf
-        score, best = self._validate(model), mlp.best_validation_score_
+        score, best = self.validate(model), mlp.best_validation_score_
         mlp.validation_scores_.append(score)
         self._say(f"Validation score: {score:f}")
         if score > best:

@@ -6,13 +6,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin, _fit_context
-from sklearn.metrics import r2_score
 from sklearn.utils._param_validation import StrOptions
 
 from typednn.core.annotations import Array
 from typednn.sklearn.base import BaseMLP
 from typednn.sklearn.epochs import Samples
-from typednn.sklearn.network import Network, outputs
 
 
 @dataclass(eq=False, repr=False)
@@ -61,8 +59,13 @@ class MLPRegressor(RegressorMixin, BaseMLP, _LossFirst):
         self.n_outputs_ = targets.shape[1]
         return Samples(x, targets, weight)
 
-    def _score(self, model: Network, held_out: Samples) -> float:
-        predictions = self._predictions(outputs(model, held_out.x))
+    def _score(self, outputs: Array, held_out: Samples) -> float:
+        predictions = self._predictions(outputs)
         if not np.isfinite(predictions).all():
             return math.nan
-        return r2_score(held_out.y, predictions, sample_weight=held_out.weight)
+        # R², as from `r2_score`, whose checks take longer than a small epoch does.
+        _, y, weight = held_out
+        residual = weight @ (y - predictions).astype(np.float64) ** 2
+        total = weight @ (y - np.average(y, axis=0, weights=weight)).astype(np.float64) ** 2
+        unexplained = np.divide(residual, total, out=np.sign(residual), where=total != 0)
+        return float(1 - unexplained.mean())

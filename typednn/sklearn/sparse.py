@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from typednn.core.annotations import Array, Float, Int
+from typednn.core.annotations import Array, Float, Int, Shape
 from typednn.core.record import field, record
 from typednn.layers.context import Context
 from typednn.layers.parameters import sum_over
@@ -26,19 +26,39 @@ class Entries(NamedTuple):
     values: Float[Array, "batch room group"]
 
 
+class Matrices(list[Any]):
+    """SciPy matrices of one shape, in place of an array of shape (steps, batch, features)."""
+
+    @property
+    def shape(self) -> Shape:
+        return len(self), *self[0].shape
+
+    @property
+    def dtype(self) -> Any:
+        return self[0].dtype
+
+    def __getitem__(self, key: Any) -> Any:
+        found = super().__getitem__(key)
+        return Matrices(found) if isinstance(key, slice) else found
+
+
 @record
 class SparseLinear:
-    """`Linear` as a first layer, on `Entries`."""
+    """`Linear` as a first layer, on `Entries` or on a SciPy matrix."""
 
     weight: Float[Array, "in out"]
     bias: Float[Array, "1 out"] = field(role="no_decay")
 
-    def forward(self, x: Entries, ctx: Context) -> tuple[Array, Entries]:
+    def forward(self, x: Any, ctx: Context) -> tuple[Array, Any]:
+        if not isinstance(x, Entries):
+            return x @ self.weight + self.bias, x
         terms = x.values[..., None] * np.take(self.weight, x.columns, axis=0)
         totals = _totals(x.rows, _wide(terms.sum(axis=2)), len(x.rows))
         return totals.astype(terms.dtype, copy=False) + self.bias, x
 
-    def backward(self, x: Entries, grad: Array) -> tuple[None, "SparseLinear"]:
+    def backward(self, x: Any, grad: Array) -> tuple[None, "SparseLinear"]:
+        if not isinstance(x, Entries):
+            return None, SparseLinear(x.T @ grad, sum_over(grad, axis=0))
         terms = _wide(x.values)[..., None] * np.take(grad, x.rows, axis=0)[:, :, None]
         grad_weight = _totals(x.columns, terms, len(self.weight)).astype(grad.dtype, copy=False)
         return None, SparseLinear(grad_weight, sum_over(grad, axis=0))

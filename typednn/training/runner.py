@@ -110,7 +110,7 @@ class Runner(Generic[Model]):
         key = data.layout, *[(array.shape[1:], array.dtype) for array in batches]
         captured = self._traces.get(key)
         if captured is None or (captured.outside and not captured.outside.is_unchanged()):
-            example = data.batch([array[0] for array in batches])
+            example = data.batch([np.broadcast_to(x.dtype.type(0), x.shape[1:]) for x in batches])
             captured = traced(_repeatable_step, self._step, self._state, example)
             self._traces.remember(key, captured)
             inputs, outputs = captured.graph.inputs, captured.graph.outputs

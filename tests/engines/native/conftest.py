@@ -2,6 +2,7 @@ import dataclasses
 
 import pytest
 
+from typednn.engines import cores
 from typednn.engines.native import target
 
 HOST = target.host()
@@ -30,4 +31,4 @@ def machine(request, monkeypatch):
     """Compile as for another processor, or another number of cores."""
     description, threads = request.param
     monkeypatch.setattr(target, "host", lambda: description)
-    monkeypatch.setattr(target, "thread_limit", lambda: threads)
+    monkeypatch.setattr(cores, "thread_limit", lambda: threads)

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 import typednn as tn
-from typednn.engines.native import target
+from typednn.engines import cores
 
 SET_UP = """
 import os, numpy as np, typednn as tn
-from typednn.engines.native import target
-target.thread_limit = lambda: 2
+from typednn.engines import cores
+cores.thread_limit = lambda: 2
 rng = np.random.default_rng(0)
 x, y = rng.normal(size=(512, 100)).astype("f4"), rng.integers(0, 5, 512)
 state = tn.TrainState.init(tn.mlp([100, 128, 5], rng=0), tn.CrossEntropy(), tn.Adam())
@@ -28,7 +28,7 @@ def python(script):
 
 
 def test_callers_in_many_threads_get_the_same_bits(monkeypatch):
-    monkeypatch.setattr(target, "thread_limit", lambda: 4)
+    monkeypatch.setattr(cores, "thread_limit", lambda: 4)
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(8, 203, 100)).astype(np.float32), rng.integers(0, 5, (8, 203))
     state = tn.TrainState.init(tn.mlp([100, 128, 5], rng=0), tn.CrossEntropy(), tn.Adam())
@@ -72,7 +72,7 @@ def test_ctrl_c_stops_an_epoch():
 
 def test_omp_num_threads_limits_the_threads(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    assert target.thread_limit() == 1
+    assert cores.thread_limit() == 1
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs CPU affinity")
@@ -80,7 +80,7 @@ def test_affinity_limits_the_threads():
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(allowed)})
     try:
-        assert target.thread_limit() == 1
+        assert cores.thread_limit() == 1
     finally:
         os.sched_setaffinity(0, allowed)
 
@@ -99,4 +99,4 @@ def test_container_quotas(tmp_path, files, quotas):
     for name, text in (files | {"membership": "0::/pod/job"}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert target.cpu_quotas(str(tmp_path), str(tmp_path / "membership")) == quotas
+    assert cores.cpu_quotas(str(tmp_path), str(tmp_path / "membership")) == quotas

@@ -9,7 +9,7 @@ from jax import lax
 
 from typednn.engines.jax import windows
 from typednn.engines.jax.elementwise import FUNCTIONS, cast
-from typednn.graph.node import REDUCTIONS, Node
+from typednn.graph.node import REDUCTIONS, Node, slice_key
 
 _NARROW = 4  # columns of a product, too few to fill a vector register
 _SHORT_SUM = 1024  # terms that float32 can add one after another without drifting
@@ -35,14 +35,6 @@ def _einsum(node: Node, a: jax.Array, b: jax.Array) -> jax.Array:
     return jnp.einsum(f"{left},{right}->{result}", a, b).astype(node.dtype)
 
 
-def _slice(node: Node, x: jax.Array) -> jax.Array:
-    key = []
-    for start, step, count in zip(node.attrs["starts"], node.attrs["steps"], node.shape):
-        stop = start + step * count
-        key.append(slice(start, stop if stop >= 0 else None, step))
-    return x[tuple(key)]
-
-
 def _scatter(node: Node, x: jax.Array, rows: jax.Array, values: jax.Array) -> jax.Array:
     if not len(rows):
         return x
@@ -66,7 +58,7 @@ RULES: dict[str, Callable[..., jax.Array]] = {
     "reshape": lambda node, x: x.reshape(node.shape),
     "broadcast": lambda node, x: jnp.broadcast_to(x, node.shape),
     "transpose": lambda node, x: x.transpose(node.attrs["axes"]),
-    "slice": _slice,
+    "slice": lambda node, x: x[slice_key(node)],
     "pad": lambda node, x: lax.pad(
         x, node.attrs["value"], [(before, after, 0) for before, after in node.attrs["widths"]]
     ),

@@ -1,6 +1,1 @@
 """The engine that compiles a graph to machine code for this processor, through LLVM."""
-
-from typednn.engines.native.function import compile_function
-from typednn.engines.native.loop import NativeLoop as start_loop
-
-__all__ = ["compile_function", "start_loop"]

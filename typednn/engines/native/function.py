@@ -15,10 +15,11 @@ from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from typednn.core.annotations import Array
 from typednn.core.freeze import ALIGNMENT
+from typednn.engines.native.addresses import data_offset
 from typednn.engines.native.emit.status import NO_FAILURE
 from typednn.engines.native.emit.text import Function, Module, Operand
 from typednn.engines.native.machine import MachineCode, python_function
-from typednn.engines.native.program import data_offset, program_for
+from typednn.engines.native.program import program_for
 from typednn.engines.native.target import host
 from typednn.graph.capture import Captured
 from typednn.graph.node import Graph

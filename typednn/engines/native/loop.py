@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from typednn.core.annotations import Array
-from typednn.core.freeze import LARGE_BYTES, aligned_empty, freeze_array, hand_over
-from typednn.engines.native.program import Program, address_of, program_for
+from typednn.core.freeze import aligned_empty, give_away
+from typednn.engines.native.addresses import address_of
+from typednn.engines.native.program import Program, program_for
 from typednn.graph.capture import Captured
 from typednn.graph.node import Graph
 
@@ -84,8 +85,4 @@ class NativeLoop:
         self._own(index)[...] = value
 
     def arrays(self) -> list[Array]:
-        # A large array is given away, and copied only if more steps follow.
-        for index, array in enumerate(self._state):
-            if array.flags.writeable and array.nbytes >= LARGE_BYTES:
-                self._state[index] = hand_over(array)
-        return [freeze_array(array) for array in self._state]
+        return give_away(self._state)

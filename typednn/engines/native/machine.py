@@ -8,8 +8,9 @@ import weakref
 from llvmlite import binding as llvm
 from llvmlite.binding import ffi
 
+from typednn.engines.cores import thread_limit
 from typednn.engines.native.emit.text import Module
-from typednn.engines.native.target import Target, thread_limit
+from typednn.engines.native.target import Target
 
 # Held while LLVM works, and across a fork, which must not catch another thread inside it.
 lock = threading.RLock()

@@ -1,20 +1,20 @@
 """A graph as machine code, with the scratch memory and the threads that it runs on."""
 
-import contextlib
 import ctypes
-import functools
-import gc
 import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
 from typednn.core.annotations import Array
 from typednn.core.freeze import ALIGNMENT, aligned_empty
+from typednn.engines import cores
+from typednn.engines.collector import without_collecting
 from typednn.engines.native import target as machine_facts
+from typednn.engines.native.addresses import address_of
 from typednn.engines.native.emit.stages import arena_bytes, emit_plan
 from typednn.engines.native.emit.status import NO_FAILURE, Status
 from typednn.engines.native.machine import MachineCode, lock
@@ -29,19 +29,6 @@ _KEPT_ARENA_BYTES = 256 << 20
 _SECONDS_FOR_A_DRAFT = 0.02  # of work, which a draft does several times as slowly
 _SHORT_STEP_SECONDS, _STEPS_TO_TIME = 200e-6, 16
 _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_int64] * 2)
-
-
-@functools.cache
-def data_offset() -> int:
-    """Where an array object keeps its pointer. `array.ctypes.data` takes ten times as long."""
-    probe, offset = np.zeros(1), object.__basicsize__
-    if ctypes.c_void_p.from_address(id(probe) + offset).value != probe.ctypes.data:
-        raise RuntimeError('this Python lays arrays out in a way that needs engine="numpy"')
-    return offset
-
-
-def address_of(array: Array) -> int:
-    return ctypes.c_size_t.from_address(id(array) + data_offset()).value
 
 
 class _Scratch(threading.local):
@@ -141,25 +128,13 @@ class Program:
 _programs: weakref.WeakValueDictionary[Hashable, Program] = weakref.WeakValueDictionary()
 
 
-@contextlib.contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Planning makes enough objects to set off a search of the whole heap, which may be large."""
-    with lock:  # or a fork could leave its child with the collector off
-        was_enabled = gc.isenabled()
-        gc.disable()
-        try:
-            yield
-        finally:
-            if was_enabled:
-                gc.enable()
-
-
-@_without_collecting()
+@without_collecting()
 def program_for(graph: Graph, batched: list[int], state: int) -> Program:
     """Equal graphs share their machine code for as long as any of them is in use."""
-    threads = min(machine_facts.thread_limit(), MOST_THREADS)
+    threads = min(cores.thread_limit(), MOST_THREADS)
     key = fingerprint(graph), tuple(batched), state, threads, machine_facts.host()
-    program = _programs.get(key)
-    if program is None:
-        program = _programs[key] = Program(graph, batched, state, threads)
+    with lock:
+        program = _programs.get(key)
+        if program is None:
+            program = _programs[key] = Program(graph, batched, state, threads)
     return program

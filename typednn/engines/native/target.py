@@ -1,13 +1,11 @@
 """All that the native engine assumes of a processor and an operating system."""
 
 import functools
-import math
-import os
-import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 from llvmlite import binding as llvm
+
+from typednn.engines.cores import system_file
 
 
 @dataclass(frozen=True)
@@ -59,44 +57,10 @@ class Target:
 
 @functools.cache
 def host() -> Target:
-    size = _read("/sys/devices/system/cpu/cpu0/cache/index2/size").rstrip("K")
+    size = system_file("/sys/devices/system/cpu/cpu0/cache/index2/size").rstrip("K")
     return Target(
         llvm.get_process_triple(),
         llvm.get_host_cpu_name(),
         llvm.get_host_cpu_features().flatten(),
         int(size) << 10 if size.isdigit() else Target.cache_bytes,
     )
-
-
-def thread_limit() -> int:
-    """The cores that this process may use: by affinity, CPU quota and `OMP_NUM_THREADS`."""
-    limits = [len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1]
-    requested = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    if requested.isdigit() and int(requested):
-        limits.append(int(requested))
-    return min(limits + cpu_quotas())
-
-
-def cpu_quotas(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> list[int]:
-    """The quota, in whole cores, of each control group that holds this process."""
-    groups = {Path("/")}
-    for line in _read(membership).splitlines():
-        group = Path(line.split(":", 2)[-1])
-        groups |= {group, *group.parents}
-    quotas = []
-    for group in groups:
-        version_1 = f"{root}/cpu{group}/cpu.cfs"
-        words = _read(f"{root}{group}/cpu.max").split() or [
-            _read(f"{version_1}_quota_us"),
-            _read(f"{version_1}_period_us"),
-        ]
-        if all(word.isdigit() for word in words):
-            quotas.append(max(1, math.floor(int(words[0]) / int(words[1]))))
-    return quotas
-
-
-def _read(path: str) -> str:
-    try:
-        return Path(path).read_text().strip()
-    except OSError:
-        return ""

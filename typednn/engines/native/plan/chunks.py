@@ -12,11 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from typednn.engines.native.plan.cuts import Cut, Cuts, cuts_in_scan, related_cuts
-from typednn.graph.node import WINDOWED, Graph, Node
+from typednn.graph.node import VIEWS, WINDOWED, Graph, Node
 
 __all__ = ["Batching", "Chunks", "Cut"]
 
-VIEWS = ("reshape", "transpose", "slice", "broadcast")
 _HEAVY = {"einsum", "scan", "take", *WINDOWED}
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from typednn.engines.native.plan.block import Block
-from typednn.engines.native.plan.chunks import VIEWS, Batching
+from typednn.engines.native.plan.chunks import Batching
 from typednn.engines.native.plan.fuse import drop_unread, fuse
 from typednn.engines.native.plan.kernel import Buffer
 from typednn.engines.native.plan.lower import keeper, lower
@@ -18,7 +18,7 @@ from typednn.engines.native.plan.tensor import stored
 from typednn.engines.native.plan.tiles import estimate
 from typednn.engines.native.target import Target
 from typednn.graph.cost import arithmetic
-from typednn.graph.node import Graph, Node
+from typednn.graph.node import VIEWS, Graph, Node
 from typednn.graph.simplify import drop_dead, simplify
 
 
