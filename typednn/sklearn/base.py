@@ -1,10 +1,9 @@
 """What the classifier and the regressor share: their settings, and the course of a fit."""
 
-import functools
 import itertools
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -109,7 +108,8 @@ class BaseMLP(BaseEstimator):
         """Encodes the targets; also sets `n_outputs_` and `out_activation_`."""
         raise NotImplementedError
 
-    def _score(self, outputs: Array, held_out: Samples) -> float:
+    def _scorer(self, held_out: Samples) -> Callable[[Array], float]:
+        """From the network's outputs for `held_out`, to their score."""
         raise NotImplementedError
 
     def _network(self, *, is_sparse: bool = False) -> Network:
@@ -208,7 +208,7 @@ class BaseMLP(BaseEstimator):
         try:
             for stage in costs.stages(count, sure, earlier):
                 if held_out:
-                    progress.validate = functools.partial(self._validate, held_out, stage.engine)
+                    progress.validate = self._validator(held_out, stage.engine)
                 if not progress.has_converged:
                     state = _run(state, Epochs(samples, state.model, order, stage), stage, progress)
         except KeyboardInterrupt as interruption:
@@ -230,8 +230,9 @@ class BaseMLP(BaseEstimator):
                 stacklevel=2,
             )
 
-    def _validate(self, held_out: Samples, engine: Engine, model: Network) -> float:
-        return self._score(outputs_between_epochs(model, held_out.x, engine), held_out)
+    def _validator(self, held_out: Samples, engine: Engine) -> Callable[[Network], float]:
+        score = self._scorer(held_out)
+        return lambda model: score(outputs_between_epochs(model, held_out.x, engine))
 
     def _batch_size(self, rows: int) -> int:
         if isinstance(self.batch_size, str):

@@ -1,5 +1,6 @@
 """The classifier: from labels to targets, and from outputs to labels."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
@@ -127,7 +128,11 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             weights[np.isinf(weights)] = 0
         return weights.take(marks[:, 0])
 
-    def _score(self, outputs: Array, held_out: Samples) -> float:
-        y = held_out.y
-        right = outputs.argmax(axis=1) == y if y.ndim == 1 else ((outputs > 0) == y).all(axis=1)
-        return float(np.average(right, weights=held_out.weight))
+    def _scorer(self, held_out: Samples) -> Callable[[Array], float]:
+        _, y, weight = held_out
+
+        def accuracy(outputs: Array) -> float:
+            right = outputs.argmax(axis=1) == y if y.ndim == 1 else ((outputs > 0) == y).all(axis=1)
+            return float(np.average(right, weights=weight))
+
+        return accuracy

@@ -1,6 +1,7 @@
 """The regressor."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -59,13 +60,20 @@ class MLPRegressor(RegressorMixin, BaseMLP, _LossFirst):
         self.n_outputs_ = targets.shape[1]
         return Samples(x, targets, weight)
 
-    def _score(self, outputs: Array, held_out: Samples) -> float:
-        predictions = self._predictions(outputs)
-        if not np.isfinite(predictions).all():
-            return math.nan
-        # R², as from `r2_score`, whose checks take longer than a small epoch does.
+    def _scorer(self, held_out: Samples) -> Callable[[Array], float]:
+        """R², as from `r2_score`, whose checks take longer than a small epoch does."""
         _, y, weight = held_out
-        residual = weight @ (y - predictions).astype(np.float64) ** 2
-        total = weight @ (y - np.average(y, axis=0, weights=weight)).astype(np.float64) ** 2
-        unexplained = np.divide(residual, total, out=np.sign(residual), where=total != 0)
-        return float(1 - unexplained.mean())
+
+        def squared_error(predictions: Array) -> Array:
+            # Not by BLAS, whose threads would then spin.
+            total: Array = np.einsum("i,ij->j", weight, np.square(y - predictions), dtype=float)
+            return total
+
+        baseline = squared_error(np.average(y, axis=0, weights=weight))
+
+        def score(outputs: Array) -> float:
+            error = squared_error(self._predictions(outputs))
+            unexplained = np.divide(error, baseline, out=np.sign(error), where=baseline != 0)
+            return float(1 - unexplained.mean()) if np.isfinite(error).all() else math.nan
+
+        return score

@@ -16,8 +16,7 @@ from typednn.sklearn.sparse import SparseLinear
 
 _WORTH_TRACING = 0.05  # seconds, over all of an estimator's calls on so many rows
 _LIKELY_FITS = 5  # that share compiled code, as in cross-validation
-# The shares of scikit-learn's overhead that are left on the two engines.
-_LEFT_ON_BLAS, _LEFT_ON_NATIVE = 0.5, 0.15
+_WIDE = 256  # units, from which a layer takes more kernels
 
 
 class Stage(NamedTuple):
@@ -28,7 +27,7 @@ class Stage(NamedTuple):
 
 class Costs:
     """In seconds. An epoch of scikit-learn's is products and gathering rows, which every engine
-    does about as quickly, and overhead."""
+    does about as quickly; and Python's calls and element-wise passes, which they shorten."""
 
     def __init__(self, model: Network, x: Any, batch_size: int, solver: str) -> None:
         matrices = [x.weight for x in model.layers if isinstance(x, Linear | SparseLinear)]
@@ -39,19 +38,22 @@ class Costs:
         has_more = self._has_norm or any(isinstance(layer, Dropout) for layer in model.layers)
 
         entries, first = x.nnz / rows if is_thin else features, matrices[0]
-        products = (
-            weights - first.size + entries * first.shape[1] * (8 * threads if is_thin else 0.7)
+        first_products = entries * first.shape[1] * (8 * threads if is_thin else 0.7)
+        gathered = entries + matrices[-1].shape[1]
+        products = weights - first.size + first_products
+        self._row = size * (1.3e-10 / threads * products + 1.5e-9 * gathered)
+        steps, state = math.ceil(rows / batch_size), size * weights * (2 if solver == "adam" else 1)
+        calls = steps * (2e-4 + 5e-5 * len(matrices))
+        passes = 4e-9 * (steps * state + rows * units * (3 if has_more else 1))
+        self.epoch = rows * self._row + calls + passes
+        # What an epoch saves against scikit-learn's. Native code copies the state after each one,
+        # and lays sparse rows out anew.
+        self._blas_lead = 0.5 * (calls + passes)
+        self._native_lead = (
+            0.9 * calls + 0.8 * passes - 1e-9 * state - is_thin * 1.5e-8 * rows * entries
         )
-        self._row = size * (1.3e-10 / threads * products + 1.5e-9 * entries)
-        step = 2e-4 + 5e-5 * len(matrices) + size * weights * (8e-9 if solver == "adam" else 4e-9)
-        overhead = math.ceil(rows / batch_size) * step + rows * units * (
-            1.2e-8 if has_more else 4e-9
-        )
-        self.epoch = rows * self._row + overhead
-        # What an epoch saves against scikit-learn's. Native code lays sparse rows out anew.
-        self._blas_lead = (1 - _LEFT_ON_BLAS) * overhead
-        self._native_lead = (1 - _LEFT_ON_NATIVE) * overhead - is_thin * 1.5e-8 * rows * entries
-        self._compiling = (0.15 + 0.12 * len(matrices)) * (0.5 + 1 / threads)
+        kernels = sum(1 + (max(matrix.shape) >= _WIDE) for matrix in matrices)
+        self._compiling = (0.15 + 0.11 * kernels) * (0.5 + 1 / threads)
         self._missing = -rows % batch_size
 
     def stages(self, count: int, sure: float, earlier: float) -> list[Stage]:
@@ -71,10 +73,10 @@ class Costs:
 
         if self._native_lead / self.epoch >= compiling_and_filling:
             waiting, fits = 0, _LIKELY_FITS
-        elif min(sure, count) * self._native_lead >= 2 * compiling:
+        elif min(sure, count) * self._native_lead >= 1.5 * compiling:
             waiting, fits = 0, 1
         else:
-            waiting, fits = max(0, math.ceil(2 * compiling / self._blas_lead - before)), 1
+            waiting, fits = max(0, math.ceil(1.5 * compiling / self._blas_lead - before)), 1
         if waiting >= count or fits * max(count - waiting, before) * gain < compiling:
             return [Stage(BLAS, count)]
         return [Stage(BLAS, waiting)] * bool(waiting) + [Stage("native", count - waiting, filling)]

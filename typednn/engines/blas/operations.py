@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,13 @@ import numpy as np
 from typednn.core.annotations import Array
 from typednn.core.errors import TraceError
 from typednn.core.pool import Pool
+from typednn.engines.cores import thread_limit
 from typednn.graph.node import ELEMENTWISE, Graph, Node, slice_key
 from typednn.ops.random import positions
 from typednn.ops.require import require
 
 _LARGE_FACTOR = 1 << 18  # elements
+_SPARSE_PART = 1 << 26  # multiply-adds that repay a thread, while those of BLAS may be spinning
 
 
 def without_outer_products(graph: Graph) -> Graph:
@@ -41,10 +44,27 @@ def _sum(node: Node, x: Array) -> Any:
 
 def _product(node: Node, on_its_side: bool, pool: Pool, a: Any, b: Array) -> Any:
     if not isinstance(a, np.ndarray):
-        return a @ b
+        return _sparse_product(pool, a, b)
     if on_its_side:
         return np.matmul(b.T, a.T, pool.empty(node.shape[::-1], node.dtype)).T
     return np.matmul(a, b, pool.empty(node.shape, node.dtype))
+
+
+def _sparse_product(pool: Pool, a: Any, b: Array) -> Any:
+    """SciPy uses one core, so each core gets some of the columns."""
+    width = b.shape[1]
+    parts = min(a.nnz * width // _SPARSE_PART, width // 16, a.nnz // (4 * max(a.shape)))
+    if parts < 2 or (parts := min(parts, thread_limit())) < 2:
+        return a @ b
+    result = pool.empty((a.shape[0], width), b.dtype)
+
+    def fill(part: int) -> None:
+        columns = slice(part * width // parts, (part + 1) * width // parts)
+        result[:, columns] = a @ b[:, columns]
+
+    with ThreadPoolExecutor(parts) as threads:
+        list(threads.map(fill, range(parts)))
+    return result
 
 
 def _is_quicker_on_its_side(node: Node) -> bool:
