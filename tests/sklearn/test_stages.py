@@ -72,8 +72,44 @@ def test_dropout_and_batch_norm_are_the_same_on_each_engine(form, dtype, on_stag
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
 def test_divergence_is_reported(form, uncompiled_engine):
+    mlp = MLPRegressor(solver="sgd", learning_rate_init=1e9, batch_size=10)
     with pytest.raises(ValueError, match="non-finite parameter weights"):
-        MLPRegressor(solver="sgd", learning_rate_init=1e9, batch_size=10).fit(form(X), Y)
+        mlp.fit(form(X), Y)
+    assert all(matrix.flags.writeable for matrix in mlp.coefs_)
+
+
+@pytest.mark.parametrize("batch_size", [1, 30])
+def test_sparse_input_to_weights_of_mixed_dtypes(batch_size, uncompiled_engine):
+    def fitted(x):
+        mlp = MLPRegressor(max_iter=1, batch_size=batch_size, warm_start=True, random_state=0)
+        mlp.coefs_[0] = mlp.fit(x, Y).coefs_[0].astype(np.float32)
+        return mlp.fit(x, Y).coefs_
+
+    assert_trees_close(fitted(sparse.csr_array(X)), fitted(X), 1e-4)
+
+
+def test_a_sparse_product_is_the_same_on_several_cores(on_stages, monkeypatch):
+    on_stages(Stage(BLAS, 2))
+    x = sparse.random_array((400, 300), density=0.07, format="csr", rng=0)
+    mlp = MLPRegressor(batch_size=400, random_state=0)
+    alone = mlp.fit(x, x.sum(axis=1)).model_
+    monkeypatch.setattr("typednn.engines.blas.operations._SPARSE_PART", 1)
+    monkeypatch.setattr("typednn.engines.blas.operations.thread_limit", lambda: 3)
+    assert mlp.fit(x, x.sum(axis=1)).model_ == alone
+
+
+def test_one_batch_with_dropout_is_still_shuffled():
+    def loss(shuffle):
+        return (
+            MLPRegressor(max_iter=1, dropout=0.5, shuffle=shuffle, random_state=0).fit(X, Y).loss_
+        )
+
+    assert loss(True) != pytest.approx(loss(False))
+
+
+def test_a_validation_set_without_weight_is_refused():
+    with pytest.raises(ValueError, match="validation set has a weight of zero"):
+        MLPRegressor(early_stopping=True, random_state=0).fit(X, Y, np.arange(90) == 0)
 
 
 def test_weights_stay_the_users_own(uncompiled_engine):

@@ -80,6 +80,7 @@ class BaseMLP(BaseEstimator):
     batch_norm: bool = False
 
     if TYPE_CHECKING:  # not fields
+        coefs_: list[Array] = field(init=False)
         n_outputs_: int = field(init=False)
         out_activation_: str = field(init=False)
         loss_: float = field(init=False)
@@ -131,8 +132,14 @@ class BaseMLP(BaseEstimator):
         if is_first:
             self._start(sizes, random, samples.x.dtype)
         self._require_sizes(sizes)
-        samples, held_out = self._split(samples, random) if self.early_stopping else (samples, None)
-        self._train(samples, held_out, random, is_partial)
+        try:
+            held_out = None
+            if self.early_stopping:
+                samples, held_out = self._split(samples, random)
+            self._train(samples, held_out, random, is_partial)
+        finally:
+            if is_first:  # they were drawn frozen, and are still so if training failed
+                self.coefs_ = [np.require(matrix, requirements="W") for matrix in self.coefs_]
         return self
 
     def _validated(self, x: Any, y: Any, weight: Any, reset: bool) -> tuple[Any, Any, Array]:
@@ -188,6 +195,8 @@ class BaseMLP(BaseEstimator):
                 "The validation set is too small. Increase 'validation_fraction' "
                 "or the size of your dataset."
             )
+        if not samples.weight[held_out].any():
+            raise ValueError("Every sample in the validation set has a weight of zero.")
         return samples.take(train), samples.take(held_out)
 
     def _train(

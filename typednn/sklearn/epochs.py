@@ -9,6 +9,7 @@ import numpy as np
 from typednn.core.annotations import Array
 from typednn.core.pool import Pool
 from typednn.engines.protocol import BLAS
+from typednn.layers.dropout import Dropout
 from typednn.sklearn.network import Network
 from typednn.sklearn.sparse import Entries, Matrices, SparseLinear, entries_of, usual_room
 from typednn.sklearn.stages import Stage
@@ -43,7 +44,8 @@ class Epochs(AtHand):
         self._table, self._dtype = tables.table_of(samples.x, "X"), model.layers[0].weight.dtype
         self._pool = Pool()
         self._only: Piece | None = None
-        self._is_one_batch = batch_size == len(samples.y)
+        has_dropout = any(isinstance(layer, Dropout) for layer in model.layers)
+        self._ignores_order = batch_size == len(samples.y) and not has_dropout
         self._is_weighted = bool((samples.weight != 1).any())
         self._is_thin = isinstance(model.layers[0], SparseLinear)
         takes_entries = self._is_thin and stage.engine == "native"
@@ -58,7 +60,7 @@ class Epochs(AtHand):
         if self._random is not None and epoch != self._epoch:
             self._random.shuffle(self._order)
             self._epoch = epoch
-        if self._is_one_batch:  # which no order changes
+        if self._ignores_order:
             self._only = self._only or self._piece(*self._cuts[0])
             yield self._only
         else:
@@ -73,7 +75,7 @@ class Epochs(AtHand):
     def _batches(self, span: slice, steps: int, size: int) -> Batch:
         x, y, weight = self._samples
         places = np.arange(span.start, span.stop).reshape(steps, size)
-        is_in_order = (self._random is None or self._is_one_batch) and span.stop <= len(y)
+        is_in_order = (self._random is None or self._ignores_order) and span.stop <= len(y)
         rows = places if is_in_order else self._order.take(places, mode="wrap")
         if self._room:
             entries = entries_of(x[rows.ravel()].astype(self._dtype, copy=False), size, self._room)

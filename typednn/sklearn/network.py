@@ -35,7 +35,10 @@ _ACTIVATIONS: dict[str, Callable[[], Layer]] = {"relu": ReLU, "tanh": Tanh, "log
 def draw_weights(
     sizes: Sequence[int], activation: str, random: np.random.RandomState, dtype: DType
 ) -> tuple[list[Array], list[Array]]:
-    """Glorot's uniform weights and biases, the very ones that scikit-learn draws for a seed."""
+    """Glorot's uniform weights and biases, the very ones that scikit-learn draws for a seed.
+
+    The weights are frozen, so that a model need not copy them.
+    """
     weights, biases = [], []
     for shape in itertools.pairwise(sizes):
         bound = math.sqrt((2 if activation == "logistic" else 6) / sum(shape))

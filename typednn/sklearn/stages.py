@@ -30,7 +30,7 @@ class Costs:
     does about as quickly; and Python's calls and element-wise passes, which they shorten."""
 
     def __init__(self, model: Network, x: Any, batch_size: int, solver: str) -> None:
-        matrices = [x.weight for x in model.layers if isinstance(x, Linear | SparseLinear)]
+        matrices = [each.weight for each in model.layers if isinstance(each, Linear | SparseLinear)]
         (rows, features), threads = x.shape, thread_limit()
         weights, units = sum(w.size for w in matrices), sum(w.shape[1] for w in matrices)
         size, is_thin = matrices[0].itemsize / 8, isinstance(model.layers[0], SparseLinear)

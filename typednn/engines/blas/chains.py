@@ -17,7 +17,8 @@ def in_groups(nodes: list[Node]) -> Iterator[tuple[list[Node], bool]]:
     step = _seconds(nodes)
     for group in _connected(nodes):
         saved = _seconds(group) - 6 * _SECONDS_A_CALL
-        if _can_chain(group[0]) and saved / step > _COMPILING:
+        is_lone_cast = len(group) == 1 and group[0].op == "cast"  # perhaps of a SciPy matrix
+        if _can_chain(group[0]) and not is_lone_cast and saved / step > _COMPILING:
             yield group, True
         else:
             yield from (([node], False) for node in group)

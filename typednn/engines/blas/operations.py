@@ -22,11 +22,14 @@ _SPARSE_PART = 1 << 26  # multiply-adds that repay a thread, while those of BLAS
 def without_outer_products(graph: Graph) -> Graph:
     """Such as the gradient behind a single output: NumPy is slow at it, and a chain can take it."""
     for node in graph.nodes:
-        if _is_product(node) and len(node.shape) == 2 and node.args[0].shape[1] == 1:
-            first = node.args[0]
-            if (first.args[0] if first.op == "transpose" else first).op != "input":  # so not sparse
-                node.op = "multiply"
+        is_outer = _is_product(node) and len(node.shape) == 2 and node.args[0].shape[1] == 1
+        if is_outer and not _may_be_sparse(node.args[0]):
+            node.op = "multiply"
     return graph
+
+
+def _may_be_sparse(node: Node) -> bool:
+    return _may_be_sparse(node.args[0]) if node.op in ("cast", "transpose") else node.op == "input"
 
 
 def _is_product(node: Node) -> bool:

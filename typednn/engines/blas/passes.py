@@ -48,6 +48,7 @@ class Pass:
 
     recipe: Recipe
     shape: Shape
+    dtypes: list[DType]  # of the inputs
     function: Callable[..., None] = field(init=False)  # set by `compile_passes`
 
 
@@ -70,7 +71,8 @@ def pass_for(chain: list[Node], outputs: list[Node]) -> tuple[Pass, list[Node]]:
         Term(node.op, node.dtype, tuple(places[sources.get(arg, arg)] for arg in node.args))
         for node in chain
     ]
-    return Pass(Recipe(tuple(terms), tuple(places[node] for node in outputs)), shape), inputs
+    recipe = Recipe(tuple(terms), tuple(places[node] for node in outputs))
+    return Pass(recipe, shape, [x.dtype for x in inputs]), inputs
 
 
 def _unspread(node: Node) -> Node:

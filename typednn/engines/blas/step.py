@@ -102,7 +102,7 @@ def _homes(
 def _run(
     chain: Pass, homes: list[tuple[Node, int | None]], pool: Pool, *values: Array
 ) -> list[Array]:
-    inputs = list(map(np.ascontiguousarray, values))
+    inputs = list(map(np.ascontiguousarray, values, chain.dtypes))
     results = [
         inputs[home]
         if home is not None and inputs[home].flags.writeable
