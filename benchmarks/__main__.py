@@ -2,6 +2,7 @@
 
 import argparse
 
+from benchmarks.drawn_fits import drawn_fits
 from benchmarks.estimators import estimators
 from benchmarks.features import features
 from benchmarks.jax_engine import jax_engine
@@ -9,7 +10,7 @@ from benchmarks.process import neighbours, spiral
 from benchmarks.scaling import scaling
 from benchmarks.speed import large, odd, prediction, reference, training
 
-_RACES = reference, training, odd, large, prediction, spiral, jax_engine, estimators
+_RACES = reference, training, odd, large, prediction, spiral, jax_engine, estimators, drawn_fits
 TABLES = {table.__name__: table for table in (*_RACES, neighbours, features, scaling)}
 
 
@@ -23,7 +24,7 @@ def main() -> None:
     parser.add_argument("tables", nargs="*", default=list(TABLES), help="all by default")
     parser.add_argument("--only", nargs="+", metavar="ROW", help="such as cnn or lstm")
     parser.add_argument("--rounds", type=int, default=7, help="of which the median is taken")
-    parser.add_argument("--seed", type=int, default=1, help="for the odd sizes")
+    parser.add_argument("--seed", type=int, default=1, help="for the odd sizes and the drawn fits")
     options = parser.parse_args()
     if unknown := set(options.tables) - set(TABLES):
         parser.error(f"no such table: {', '.join(sorted(unknown))}")

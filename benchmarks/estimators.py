@@ -30,7 +30,7 @@ def _dense(rows, features, dtype=np.float64):
     return x, (x @ rng.standard_normal((features, 10))).argmax(axis=1)
 
 
-def _text(rows, features, words, dtype=np.float64):
+def text_matrix(rows, features, words, dtype=np.float64):
     """Documents of very different lengths, with a few common words and many rare ones."""
     rng = np.random.default_rng(0)
     lengths = np.ceil(words * rng.lognormal(-0.5, 1, rows)).astype(int)
@@ -72,9 +72,12 @@ FITS = {
         {"max_iter": 9, "hidden_layer_sizes": (900,), "batch_size": 1500},
     ),
     "sparse digits": (_sparse_digits, {"max_iter": 150}),
-    "text, 2,000 words": (lambda: _text(5000, 2000, 100), {"max_iter": 20}),
-    "text, 20,000 words": (lambda: _text(5000, 20_000, 100), {"max_iter": 2}),
-    "text, 20,000 words, float32": (lambda: _text(5000, 20_000, 100, np.float32), {"max_iter": 4}),
+    "text, 2,000 words": (lambda: text_matrix(5000, 2000, 100), {"max_iter": 20}),
+    "text, 20,000 words": (lambda: text_matrix(5000, 20_000, 100), {"max_iter": 2}),
+    "text, 20,000 words, float32": (
+        lambda: text_matrix(5000, 20_000, 100, np.float32),
+        {"max_iter": 4},
+    ),
 }
 
 
@@ -92,9 +95,9 @@ def _seconds(library, name):
     return time.perf_counter() - start
 
 
-def _in_a_new_process(library, name):
+def in_a_new_process(function, *arguments):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_seconds, library, name).result()
+        return pool.submit(function, *arguments).result()
 
 
 def _scores(library, name):
@@ -119,7 +122,7 @@ def estimators(options) -> None:
     for name in ["grid search", *FITS]:
         if not options.only or name in options.only:
             rounds = [
-                [_in_a_new_process(library, name) for library in LIBRARIES]
+                [in_a_new_process(_seconds, library, name) for library in LIBRARIES]
                 for _ in range(min(options.rounds, 3))
             ]
             theirs, ours = np.median(rounds, axis=0)

@@ -49,9 +49,8 @@ class Costs:
         # What an epoch saves against scikit-learn's. Native code copies the state after each one,
         # and lays sparse rows out anew.
         self._blas_lead = 0.5 * (calls + passes)
-        self._native_lead = (
-            0.9 * calls + 0.8 * passes - 1e-9 * state - is_thin * 1.5e-8 * rows * entries
-        )
+        laying_out = is_thin * rows * (1.5e-8 * entries + 2e-9 * first.shape[1])
+        self._native_lead = 0.9 * calls + 0.8 * passes - 1e-9 * state - laying_out
         kernels = sum(1 + (max(matrix.shape) >= _WIDE) for matrix in matrices)
         self._compiling = (0.15 + 0.11 * kernels) * (0.5 + 1 / threads)
         self._missing = -rows % batch_size
