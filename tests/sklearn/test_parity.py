@@ -148,6 +148,13 @@ def test_a_last_batch_that_is_filled_up(form, shuffle, on_stages):
     assert_alike(*(mlp.fit(form(X), y) for mlp in both))
 
 
+def test_a_matrix_that_only_native_code_makes_dense(on_stages, monkeypatch):
+    monkeypatch.setattr("typednn.sklearn.sparse._DENSE_FROM", 0.4)
+    on_stages(Stage(BLAS, 3), Stage("native", 5, filling=26))
+    both, y = pair("one output", hidden_layer_sizes=2)
+    assert_alike(*(mlp.fit(sparse.csr_array(X), y) for mlp in both))
+
+
 def test_labels_may_be_marked_by_any_number():
     both, y = pair("multi-label")
     assert_alike(*(mlp.fit(X, 2 * y) for mlp in both))

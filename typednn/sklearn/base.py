@@ -39,7 +39,6 @@ from typednn.sklearn.network import (
 from typednn.sklearn.objective import Objective, penalized_step
 from typednn.sklearn.progress import Progress
 from typednn.sklearn.solvers import AdamSolver, SGDSolver
-from typednn.sklearn.sparse import is_thin
 from typednn.sklearn.stages import Costs, Stage
 from typednn.training.errors import DivergedError
 from typednn.training.fit import fit
@@ -207,7 +206,8 @@ class BaseMLP(BaseEstimator):
         is_partial: bool,
     ) -> None:
         rows, count = len(samples.y), 1 if is_partial else int(self.max_iter)
-        start = state = self._state(self._network(is_sparse=is_thin(samples.x)), random, is_partial)
+        is_sparse = not isinstance(samples.x, np.ndarray)
+        start = state = self._state(self._network(is_sparse=is_sparse), random, is_partial)
         order = Order(np.arange(rows), self._batch_size(rows), random if self.shuffle else None)
         costs = Costs(start.model, samples.x, order.batch_size, self.solver)
         earlier, sure = self._seconds.get(rows, 0), self.n_iter_no_change + 1 - self._stalled_epochs

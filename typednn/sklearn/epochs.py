@@ -11,7 +11,7 @@ from typednn.core.pool import Pool
 from typednn.engines.protocol import BLAS
 from typednn.layers.dropout import Dropout
 from typednn.sklearn.network import Network
-from typednn.sklearn.sparse import Entries, Matrices, SparseLinear, entries_of, usual_room
+from typednn.sklearn.sparse import Entries, Matrices, entries_of, is_thin, usual_room
 from typednn.sklearn.stages import Stage
 from typednn.training import tables
 from typednn.training.data import Batch, Data
@@ -47,7 +47,7 @@ class Epochs(AtHand):
         has_dropout = any(isinstance(layer, Dropout) for layer in model.layers)
         self._ignores_order = batch_size == len(samples.y) and not has_dropout
         self._is_weighted = bool((samples.weight != 1).any())
-        self._is_thin = isinstance(model.layers[0], SparseLinear)
+        self._is_thin = is_thin(samples.x, stage.engine)
         takes_entries = self._is_thin and stage.engine == "native"
         self._room = usual_room(samples.x, batch_size) if takes_entries else 0
         x, *others = self._batches(slice(0, 1), 1, 1)  # one row stands for them all

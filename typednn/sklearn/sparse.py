@@ -7,12 +7,13 @@ import numpy as np
 
 from typednn.core.annotations import Array, Float, Int, Shape
 from typednn.core.record import field, record
+from typednn.engines.protocol import Engine
 from typednn.layers.context import Context
 from typednn.layers.parameters import sum_over
 from typednn.ops.scatter import scatter_add
 
 GROUP = 8  # entries of one row, whose products are summed in registers
-_DENSE_FROM = 0.08  # the share of entries that are stored
+_DENSE_FROM = 0.08  # the share of entries that are stored; for SciPy, twice that
 
 
 class Entries(NamedTuple):
@@ -44,7 +45,7 @@ class Matrices(list[Any]):
 
 @record
 class SparseLinear:
-    """`Linear` as a first layer, on `Entries` or on a SciPy matrix."""
+    """`Linear` as a first layer, on `Entries`, a SciPy matrix or an array."""
 
     weight: Float[Array, "in out"]
     bias: Float[Array, "1 out"] = field(role="no_decay")
@@ -74,9 +75,10 @@ def _totals(ids: Array, terms: Array, count: int) -> Array:
     return scatter_add(ids.ravel(), terms.reshape(ids.size, -1), count)
 
 
-def is_thin(x: Any) -> bool:
-    """Whether `Entries` are quicker than making a few rows dense at a time."""
-    return not isinstance(x, np.ndarray) and x.nnz < _DENSE_FROM * math.prod(x.shape)
+def is_thin(x: Any, engine: Engine) -> bool:
+    """Whether working on its stored entries is quicker than making a few rows dense at a time."""
+    most = _DENSE_FROM * (1 if engine == "native" else 2)
+    return not isinstance(x, np.ndarray) and x.nnz < most * math.prod(x.shape)
 
 
 def usual_room(x: Any, batch_size: int) -> int:

@@ -12,7 +12,7 @@ from typednn.layers.dropout import Dropout
 from typednn.layers.linear import Linear
 from typednn.layers.normalization import BatchNorm
 from typednn.sklearn.network import Network
-from typednn.sklearn.sparse import SparseLinear
+from typednn.sklearn.sparse import SparseLinear, is_thin
 
 _WORTH_TRACING = 0.05  # seconds, over all of an estimator's calls on so many rows
 _LIKELY_FITS = 5  # that share compiled code, as in cross-validation
@@ -33,12 +33,12 @@ class Costs:
         matrices = [each.weight for each in model.layers if isinstance(each, Linear | SparseLinear)]
         (rows, features), threads = x.shape, thread_limit()
         weights, units = sum(w.size for w in matrices), sum(w.shape[1] for w in matrices)
-        size, is_thin = matrices[0].itemsize / 8, isinstance(model.layers[0], SparseLinear)
+        size, thin = matrices[0].itemsize / 8, is_thin(x, "native")
         self._has_norm = any(isinstance(layer, BatchNorm) for layer in model.layers)
         has_more = self._has_norm or any(isinstance(layer, Dropout) for layer in model.layers)
 
-        entries, first = x.nnz / rows if is_thin else features, matrices[0]
-        first_products = entries * first.shape[1] * (8 * threads if is_thin else 0.7)
+        entries, first = x.nnz / rows if thin else features, matrices[0]
+        first_products = entries * first.shape[1] * (8 * threads if thin else 0.7)
         gathered = entries + matrices[-1].shape[1]
         products = weights - first.size + first_products
         self._row = size * (1.3e-10 / threads * products + 1.5e-9 * gathered)
@@ -49,7 +49,7 @@ class Costs:
         # What an epoch saves against scikit-learn's. Native code copies the state after each one,
         # and lays sparse rows out anew.
         self._blas_lead = 0.5 * (calls + passes)
-        laying_out = is_thin * rows * (1.5e-8 * entries + 2e-9 * first.shape[1])
+        laying_out = thin * rows * (1.5e-8 * entries + 2e-9 * first.shape[1])
         self._native_lead = 0.9 * calls + 0.8 * passes - 1e-9 * state - laying_out
         kernels = sum(1 + (max(matrix.shape) >= _WIDE) for matrix in matrices)
         self._compiling = (0.15 + 0.11 * kernels) * (0.5 + 1 / threads)
