@@ -10,8 +10,9 @@ from tests.engines.native.random_graphs import SIZES, Builder, random_array
 from tests.reference import assert_trees_close
 from typednn.core.memo import Memo
 from typednn.core.pool import Pool
-from typednn.engines.blas import passes
+from typednn.engines.blas import operations, passes
 from typednn.engines.protocol import BLAS
+from typednn.graph.capture import capture
 
 
 @pytest.fixture(autouse=True)
@@ -60,8 +61,9 @@ def test_random_programs(seed, machine, request):
     assert_trees_close(program(*arguments), expected, 0)
 
 
-@pytest.mark.parametrize("width", [1, 37, 600])
-def test_an_epoch_overwrites_nothing_that_others_hold(width):
+@pytest.mark.parametrize(("width", "turns"), [(1, False), (37, False), (600, False), (600, True)])
+def test_an_epoch_overwrites_nothing_that_others_hold(width, turns, monkeypatch):
+    monkeypatch.setattr(operations, "_has_avx512_kernels", lambda: turns)
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(1100, width)), rng.normal(size=(1100, width))
     model = tn.mlp([width, width, 1, width], activation=tn.Tanh(), rng=0, dtype=np.float64)
@@ -71,6 +73,18 @@ def test_an_epoch_overwrites_nothing_that_others_hold(width):
         options = {"batch_size": 500, "shuffle": False, "engine": engine}
         tn.fit(start, x, y, epochs=3, callback=lambda s, _, kept=states: kept.append(s), **options)
     assert_trees_close(seen[BLAS], seen["numpy"], 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("kernels", "turns"), [("SkylakeX", True), ("Haswell", False), (None, False)]
+)
+def test_a_narrow_product_is_turned_only_for_kernels_that_gain(kernels, turns, monkeypatch):
+    library = {"architecture": kernels} if kernels else {}
+    monkeypatch.setattr("threadpoolctl.threadpool_info", lambda: [library])
+    uncached = operations._has_avx512_kernels.__wrapped__
+    monkeypatch.setattr(operations, "_has_avx512_kernels", uncached)
+    [product] = capture(np.matmul, np.ones((1000, 300)), np.ones((300, 4))).graph.outputs
+    assert operations._is_quicker_on_its_side(product) == turns
 
 
 def test_layers_of_any_size_share_their_code():

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+import threadpoolctl
 
 from typednn.core.annotations import Array
 from typednn.core.errors import TraceError
@@ -15,6 +16,7 @@ from typednn.graph.node import ELEMENTWISE, Graph, Node, slice_key
 from typednn.ops.random import positions
 from typednn.ops.require import require
 
+_AVX512_KERNELS = {"SkylakeX", "Cooperlake", "SapphireRapids"}
 _LARGE_FACTOR = 1 << 18  # elements
 _SPARSE_PART = 1 << 26  # multiply-adds that repay a thread, while those of BLAS may be spinning
 
@@ -71,12 +73,19 @@ def _sparse_product(pool: Pool, a: Any, b: Array) -> Any:
 
 
 def _is_quicker_on_its_side(node: Node) -> bool:
-    """In float64, BLAS takes up to twice as long over a narrow result as over a low one."""
+    """In float64, OpenBLAS's AVX-512 kernels take up to twice as long over a narrow result as over
+    a low one. For its AVX2 kernels it is the other way round."""
     first = node.args[0]
     if len(node.shape) != 2 or node.dtype != np.float64 or first.size < _LARGE_FACTOR:
         return False
     (rows, columns), depth = node.shape, first.shape[1]
-    return rows >= 2 * columns and depth >= 8 * columns
+    return rows >= 2 * columns and depth >= 8 * columns and _has_avx512_kernels()
+
+
+@functools.cache
+def _has_avx512_kernels() -> bool:
+    libraries = threadpoolctl.threadpool_info()
+    return any(library.get("architecture") in _AVX512_KERNELS for library in libraries)
 
 
 _RULES: dict[str, Callable[..., Any]] = {

@@ -1,0 +1,3 @@
+from typing import Any
+
+def threadpool_info(debugging_info: bool = False) -> list[dict[str, Any]]: ...
