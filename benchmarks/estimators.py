@@ -1,9 +1,11 @@
 """Our scikit-learn estimators against its own. Each timing has a new process, and so compiles."""
 
 import importlib
+import itertools
 import multiprocessing
 import statistics
 import time
+import timeit
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 
@@ -13,7 +15,7 @@ from sklearn import datasets
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks.report import ratio, row, table
+from benchmarks.report import microseconds, ratio, row, table
 
 LIBRARIES = "sklearn.neural_network", "typednn.sklearn"
 GRID = {"alpha": [1e-5, 1e-4, 1e-3, 1e-2], "learning_rate_init": [1e-3, 3e-3, 1e-2]}
@@ -80,6 +82,14 @@ FITS = {
     ),
 }
 
+# The data of each call on a fitted estimator.
+CALLS = {
+    "1 x 64": lambda: _dense(1, 64),
+    "200 x 784": lambda: _dense(200, 784),
+    "50,000 x 784": lambda: _dense(50_000, 784),
+    "1 text, 100,000 words": lambda: text_matrix(1, 100_000, 100),
+}
+
 
 def _seconds(library, name):
     warnings.simplefilter("ignore")
@@ -93,6 +103,16 @@ def _seconds(library, name):
     start = time.perf_counter()
     estimator.fit(x, y)
     return time.perf_counter() - start
+
+
+def _call_seconds(library, method, name):
+    x, y = CALLS[name]()
+    estimator = importlib.import_module(library).MLPClassifier(random_state=0)
+    estimator.partial_fit(x, y, classes=range(10))
+    arguments = (x, y) if method == "partial_fit" else (x,)
+    timer = timeit.Timer(lambda: getattr(estimator, method)(*arguments))
+    count, _ = timer.autorange()
+    return statistics.median(timer.repeat(5, count)) / count
 
 
 def in_a_new_process(function, *arguments):
@@ -118,17 +138,21 @@ def _scores(library, name):
 
 def estimators(options) -> None:
     """MLPClassifier and MLPRegressor against scikit-learn's"""
-    table("Fitting, in seconds, compiling included", "fit", "scikit-learn", "typednn", "ratio")
-    for name in ["grid search", *FITS]:
-        if not options.only or name in options.only:
-            rounds = [
-                [in_a_new_process(_seconds, library, name) for library in LIBRARIES]
-                for _ in range(min(options.rounds, 3))
-            ]
-            theirs, ours = np.median(rounds, axis=0)
-            row(
-                name, f"{theirs:.2f}", f"{ours:.2f}", ratio(theirs / ours, 1 if name in FITS else 3)
-            )
+    fits = [name for name in ["grid search", *FITS] if name in (options.only or [name])]
+    if fits:
+        table("Fitting, in seconds, compiling included", "fit", "scikit-learn", "typednn", "ratio")
+    for name in fits:
+        rounds = [
+            [in_a_new_process(_seconds, library, name) for library in LIBRARIES]
+            for _ in range(min(options.rounds, 3))
+        ]
+        theirs, ours = np.median(rounds, axis=0)
+        row(name, f"{theirs:.2f}", f"{ours:.2f}", ratio(theirs / ours, 1 if name in FITS else 3))
+    if not options.only or "calls" in options.only:
+        table("Repeated calls, in µs", "method", "data", "scikit-learn", "typednn", "ratio")
+        for call in itertools.product(("predict_proba", "partial_fit"), CALLS):
+            theirs, ours = (in_a_new_process(_call_seconds, each, *call) for each in LIBRARIES)
+            row(*call, microseconds(theirs), microseconds(ours), ratio(theirs / ours))
     if not options.only or "scores" in options.only:
         table("Held-out accuracy or R², over five seeds", "data", "scikit-learn", "typednn")
         for name in ("digits", "wine", "breast_cancer", "diabetes"):

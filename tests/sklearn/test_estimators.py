@@ -152,6 +152,17 @@ def test_one_long_row_among_sparse_ones():
     np.testing.assert_allclose(dense.coefs_[0], thin.coefs_[0], atol=1e-9)
 
 
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("form", FORMS)
+def test_predictions_follow_writes_to_large_weights_and_a_taken_model_does_not(form, order):
+    mlp = MLPRegressor(hidden_layer_sizes=200, max_iter=1).fit(WIDE, Y)
+    mlp.coefs_[0] = np.array(mlp.coefs_[0], order=order)
+    model, before = mlp.model_, mlp.predict(form(WIDE))
+    mlp.coefs_[0] *= -1
+    np.testing.assert_allclose(mlp.predict(form(-WIDE)), before, atol=1e-12)
+    np.testing.assert_allclose(tn.predict(model, WIDE)[:, 0], before, atol=1e-12)
+
+
 def test_threads_that_predict_leave_blas_as_it_was():
     mlp, before = quick(hidden_layer_sizes=500).fit(X, Y), threadpool_info()
     with ThreadPoolExecutor(4) as pool:

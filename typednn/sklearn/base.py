@@ -23,6 +23,7 @@ from sklearn.utils.validation import (
 )
 
 from typednn.core.annotations import Array
+from typednn.core.freeze import LARGE_BYTES, hand_over
 from typednn.core.record import replace
 from typednn.core.switch import checks, checks_enabled
 from typednn.engines.protocol import Engine
@@ -94,7 +95,7 @@ class BaseMLP(BaseEstimator):
     def model_(self) -> Network:
         """The fitted network, up to but not including `out_activation_`."""
         check_is_fitted(self)
-        return self._network()
+        return self._network(self.coefs_)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coefs_")
@@ -112,12 +113,16 @@ class BaseMLP(BaseEstimator):
         """From the network's outputs for `held_out`, to their score."""
         raise NotImplementedError
 
-    def _network(self, *, is_sparse: bool = False) -> Network:
-        parts = self.coefs_, self.intercepts_, self._norms
+    def _network(self, weights: list[Array], *, is_sparse: bool = False) -> Network:
+        parts = weights, self.intercepts_, self._norms
         return network(*parts, self.activation, self.dropout, is_sparse=is_sparse)
 
     def _outputs(self, x: Any) -> Array:
-        return outputs(self.model_, validate_data(self, x, accept_sparse=_SPARSE, reset=False))
+        check_is_fitted(self)
+        x = validate_data(self, x, accept_sparse=_SPARSE, reset=False)
+        # This model ends with the call, so it can lie over the weights where `model_` copies them.
+        lent = [hand_over(w) if w.nbytes >= LARGE_BYTES else w for w in self.coefs_]
+        return outputs(self._network(lent), x)
 
     def _fit(self, x: Any, y: Any, weight: Any, *, is_partial: bool) -> Self:
         if self.solver == "lbfgs":
@@ -206,8 +211,8 @@ class BaseMLP(BaseEstimator):
         is_partial: bool,
     ) -> None:
         rows, count = len(samples.y), 1 if is_partial else int(self.max_iter)
-        is_sparse = not isinstance(samples.x, np.ndarray)
-        start = state = self._state(self._network(is_sparse=is_sparse), random, is_partial)
+        model = self._network(self.coefs_, is_sparse=not isinstance(samples.x, np.ndarray))
+        start = state = self._state(model, random, is_partial)
         order = Order(np.arange(rows), self._batch_size(rows), random if self.shuffle else None)
         costs = Costs(start.model, samples.x, order.batch_size, self.solver)
         earlier, sure = self._seconds.get(rows, 0), self.n_iter_no_change + 1 - self._stalled_epochs
