@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.estimators import LIBRARIES, in_a_new_process, text_matrix
+from benchmarks.estimators import LIBRARIES, in_a_new_process, median_seconds, text_matrix
 from benchmarks.report import ratio, row, table
 
 _FITS, _SECONDS = 40, 1.15
@@ -118,11 +118,8 @@ def drawn_fits(options) -> None:
     for number in map(int, options.only or range(_FITS)):
         fit = _draw(np.random.default_rng([options.seed, number]))
         epochs = in_a_new_process(_epochs, fit)
-        rounds = [
-            [in_a_new_process(_seconds, library, fit, epochs) for library in LIBRARIES]
-            for _ in range(options.rounds if options.only else min(options.rounds, 3))
-        ]
-        theirs, ours = np.median(rounds, axis=0)
+        rounds = options.rounds if options.only else min(options.rounds, 3)
+        theirs, ours = median_seconds(rounds, _seconds, fit, epochs)
         ratios.append(theirs / ours)
         row(number, fit, epochs, f"{theirs:.2f}", f"{ours:.2f}", ratio(ratios[-1], 1))
     quartiles = map(ratio, np.quantile(ratios, [0, 0.25, 0.5, 0.75, 1]))

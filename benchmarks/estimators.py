@@ -120,6 +120,15 @@ def in_a_new_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
+def median_seconds(rounds, function, *arguments):
+    """scikit-learn's and ours, which take turns. `function` takes the library first."""
+    times = [
+        [in_a_new_process(function, library, *arguments) for library in LIBRARIES]
+        for _ in range(rounds)
+    ]
+    return np.median(times, axis=0)
+
+
 def _scores(library, name):
     x, y = getattr(datasets, f"load_{name}")(return_X_y=True)
     module = importlib.import_module(library)
@@ -142,16 +151,12 @@ def estimators(options) -> None:
     if fits:
         table("Fitting, in seconds, compiling included", "fit", "scikit-learn", "typednn", "ratio")
     for name in fits:
-        rounds = [
-            [in_a_new_process(_seconds, library, name) for library in LIBRARIES]
-            for _ in range(min(options.rounds, 3))
-        ]
-        theirs, ours = np.median(rounds, axis=0)
+        theirs, ours = median_seconds(min(options.rounds, 3), _seconds, name)
         row(name, f"{theirs:.2f}", f"{ours:.2f}", ratio(theirs / ours, 1 if name in FITS else 3))
     if not options.only or "calls" in options.only:
         table("Repeated calls, in µs", "method", "data", "scikit-learn", "typednn", "ratio")
         for call in itertools.product(("predict_proba", "partial_fit"), CALLS):
-            theirs, ours = (in_a_new_process(_call_seconds, each, *call) for each in LIBRARIES)
+            theirs, ours = median_seconds(1, _call_seconds, *call)
             row(*call, microseconds(theirs), microseconds(ours), ratio(theirs / ours))
     if not options.only or "scores" in options.only:
         table("Held-out accuracy or R², over five seeds", "data", "scikit-learn", "typednn")

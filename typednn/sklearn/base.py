@@ -212,9 +212,9 @@ class BaseMLP(BaseEstimator):
     ) -> None:
         rows, count = len(samples.y), 1 if is_partial else int(self.max_iter)
         model = self._network(self.coefs_, is_sparse=not isinstance(samples.x, np.ndarray))
-        start = state = self._state(model, random, is_partial)
+        state = self._state(model, random, is_partial)
         order = Order(np.arange(rows), self._batch_size(rows), random if self.shuffle else None)
-        costs = Costs(start.model, samples.x, order.batch_size, self.solver)
+        costs = Costs(model, samples.x, order.batch_size, self.solver)
         earlier, sure = self._seconds.get(rows, 0), self.n_iter_no_change + 1 - self._stalled_epochs
         self._seconds[rows] = earlier + count * costs.epoch
         progress = Progress(self, rows)
@@ -234,7 +234,7 @@ class BaseMLP(BaseEstimator):
                 "values and need to be preprocessed, or learning_rate_init may be too high."
             ) from error
         self._solver_state = state
-        kept = (progress.best or start.model) if held_out else state.model
+        kept = (progress.best or model) if held_out else state.model
         self.coefs_, self.intercepts_, self._norms = parts_of(kept)
         if not is_partial and self.n_iter_ == count and not progress.has_converged:
             warnings.warn(
