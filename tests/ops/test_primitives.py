@@ -66,3 +66,14 @@ def test_require_names_the_first_failure(engine):
     check(np.array([0, 1, 2]))
     with pytest.raises(ValueError, match=r"^7 is too large"):
         check(np.array([0, 7, 9]))
+
+
+@pytest.mark.parametrize("size", [1, 5, 3000])
+def test_a_scan_may_replace_its_carry_without_reading_it(size, engine):
+    def last_rows(x):
+        carries = np.zeros_like(x[0]), np.ones_like(x[0])
+        outside = tn.ops.scan(lambda _, row: (x[0], None), carries[0], x)[0]
+        return outside, tn.ops.scan(lambda _, row: ((row, row * 2), None), carries, x)[0]
+
+    x = np.arange(2.0, 2 + 4 * size).reshape(4, size)
+    np.testing.assert_equal(tn.jit(last_rows, engine=engine)(x), (x[0], (x[3], x[3] * 2)))

@@ -33,7 +33,8 @@ def dependencies(statements: Iterable[Statement]) -> Needs:
         reads, writes = statement.reads, statement.writes
         needs[statement] = {other for buffer in reads for other in writers.get(buffer, ())}
         needs[statement] |= {other for buffer in writes for other in readers.get(buffer, ())}
-        if isinstance(statement, Kernel) and statement.in_order:  # a scatter overwrites its base
+        # But a scatter overwrites its base, and a scan its first carry, which it need not read.
+        if statement.in_order if isinstance(statement, Kernel) else not statement.shared:
             needs[statement] |= {other for buffer in writes for other in writers.get(buffer, ())}
         for buffers, users in ((reads, readers), (writes, writers)):
             for buffer in buffers:
