@@ -39,7 +39,11 @@ def _total(
     keepdims: bool = False,
     initial: Any = None,
 ) -> Any:
-    total = _reduce(op, a, axis, keepdims, np.zeros(1, a.dtype).sum(dtype=dtype).dtype)
+    dtype = np.zeros(1, a.dtype).sum(dtype=dtype).dtype
+    if dtype.kind == "b":
+        total = (_any if op == "sum" else _all)(a, axis, keepdims=keepdims)
+    else:
+        total = _reduce(op, a, axis, keepdims, dtype)
     if initial is None:
         return total
     return (np.add if op == "sum" else np.multiply)(total, total.dtype.type(initial))
@@ -96,6 +100,8 @@ def _mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False
 def _var(
     a: Any, axis: Any = None, dtype: Any = None, *, ddof: int = 0, keepdims: bool = False
 ) -> Any:
+    if dtype is not None and np.dtype(dtype).kind != "f":
+        refuse(f"a variance in {np.dtype(dtype)}", "use a float dtype")
     deviation = a - a.mean(axis, dtype, keepdims=True)
     squares = (deviation * deviation).sum(axis, dtype, keepdims=keepdims)
     return squares / max(_count(a, axis) - ddof, 0)
@@ -111,6 +117,7 @@ def _std(
 @traces(np.linalg.norm)
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     x = x if x.dtype.kind == "f" else x.astype(np.float64)
+    np.linalg.norm(np.ones((1,) * x.ndim), ord, axis)  # NumPy checks that they go together
     of_vectors = len(_axes(x, axis)) == 1
     if ord is None or ord == (2 if of_vectors else "fro"):
         return np.sqrt((x * x).sum(axis, keepdims=keepdims))

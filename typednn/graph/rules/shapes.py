@@ -23,7 +23,8 @@ from typednn.graph.tracer import (
 
 def _reshaper(function: Callable[..., Any]) -> Callable[..., Any]:
     def rule(a: Any, *args: Any, **options: Any) -> Any:
-        if options.get("order", "C") != "C" or options.get("copy") or "F" in map(str, args):
+        orders = {options.get("order", "C"), *(x for x in args if isinstance(x, str))}
+        if orders != {"C"} or options.get("copy") is not None:
             refuse(f"np.{function.__name__} with order= or copy=")
         if args and function in (np.atleast_1d, np.atleast_2d):
             refuse(f"np.{function.__name__} of several arrays")
@@ -123,6 +124,7 @@ def _concatenate(arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = No
         shapes = ", ".join(str(part.shape) for part in parts)
         raise ShapeError(f"concatenate: shapes {shapes} must match on all axes but {axis}")
     dtype = np.dtype(dtype or np.result_type(*(part.dtype for part in parts)))
+    np.concatenate([np.empty(0, part.dtype) for part in parts], dtype=dtype)  # checks the casts
     shape = list(parts[0].shape)
     shape[axis] = sum(part.shape[axis] for part in parts)
     nodes = tuple(lift(part, dtype) for part in parts)
@@ -175,7 +177,8 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values:
         refuse("np.pad with a dictionary of widths", "give a pair for each axis")
     widths = tuple(map(tuple, np.broadcast_to(pad_width, (array.ndim, 2)).tolist()))
     np.pad(np.zeros(1), min(map(min, widths), default=0))  # refuses a negative width
-    if mode in ("edge", "reflect", "symmetric", "wrap"):
+    is_filled = type(constant_values) is Tracer or np.any(constant_values)
+    if not is_filled and mode in ("edge", "reflect", "symmetric", "wrap"):
         for axis, width in enumerate(widths):
             if any(width):
                 array = array.take(np.pad(np.arange(array.shape[axis]), width, mode), axis)
@@ -219,6 +222,7 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
 
 @traces(np.diff)
 def _diff(a: Any, n: int = 1, axis: int = -1) -> Any:
+    np.diff(np.zeros(1), n)  # refuses a negative order
     skip = (slice(None),) * normalize_axis_index(axis, a.ndim)
     for _ in range(n):
         later, earlier = a[(*skip, slice(1, None))], a[(*skip, slice(-1))]
