@@ -1,7 +1,11 @@
 from collections import Counter
 
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
+from scipy import sparse
 
 import typednn as tn
 from typednn.datasets import sine, spiral, split, xor
@@ -94,3 +98,17 @@ def test_several_arrays_are_split_by_the_same_rows(join, rows):
     for x, kept in split(join(y + 1, y + 2), y, 0.5):
         assert type(x) is type(join(y, y))
         assert np.array_equal(list(tn.leaves(x).values()), [kept + 1, kept + 2])
+
+
+@pytest.mark.parametrize(
+    "kind", [pd.DataFrame, pl.DataFrame, pa.table, sparse.csr_array, sparse.coo_matrix]
+)
+def test_a_table_comes_back_as_the_same_kind(kind):
+    x, y = tn.datasets.spiral(10)
+    is_sparse = kind.__module__.startswith("scipy")
+    table = kind(x if is_sparse else {"a": x[:, 0], "b": x[:, 1]})
+    found = tn.datasets.split(table, pd.Series(y, index=np.arange(30)[::-1]))
+    for (part, labels), expected in zip(found, tn.datasets.split(x, y)):
+        assert (type(part), type(labels)) == (type(table), pd.Series)
+        np.testing.assert_array_equal(part.toarray() if is_sparse else part, expected[0])
+        np.testing.assert_array_equal(labels, expected[1])

@@ -165,12 +165,14 @@ if typing.TYPE_CHECKING:
     from typednn.training.state import TrainState as TrainState, apply_gradients as apply_gradients
     from typednn.training.step import train_step as train_step
 else:
+    _no_fork = importlib.import_module("typednn.core.fork").no_fork
     __all__ = list(_HOMES) + ["datasets", "ops"]
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'typednn' has no attribute {name!r}")
-        module = importlib.import_module(f"typednn.{_HOMES.get(name, name)}")
+        with _no_fork:
+            module = importlib.import_module(f"typednn.{_HOMES.get(name, name)}")
         return globals().setdefault(name, getattr(module, name) if name in _HOMES else module)
 
     def __dir__() -> list[str]:

@@ -1,7 +1,8 @@
 """Small made-up data sets, and splitting data for validation."""
 
-from operator import itemgetter
-from typing import Any, Protocol, TypeVar, overload
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar, overload
 
 import numpy as np
 
@@ -9,19 +10,13 @@ from typednn.core.annotations import Array, Float, Int
 from typednn.core.errors import ShapeError
 from typednn.core.nodes import children, is_array, is_record
 from typednn.core.settings import require_count, require_range
-from typednn.core.tree import leaves, map_leaves, with_children
+from typednn.core.tree import map_arrays, with_children
 from typednn.ops.random import Seed
 
 __all__ = ["sine", "spiral", "split", "xor"]
 
 X = TypeVar("X")
 Y = TypeVar("Y")
-
-
-class _Table(Protocol):
-    """An array, a data frame or a series."""
-
-    def __array__(self) -> Array: ...
 
 
 def spiral(
@@ -61,13 +56,21 @@ def sine(
 
 @overload
 def split(
-    x: _Table | list[Any],
-    y: _Table | list[Any],
+    x: list[Any],
+    y: list[Any],
     fraction: float = ...,
     *,
     stratify: bool | None = ...,
     rng: Seed = ...,
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]: ...
+@overload
+def split(  # type: ignore[overload-overlap]
+    x: X, y: list[Any], fraction: float = ..., *, stratify: bool | None = ..., rng: Seed = ...
+) -> tuple[tuple[X, Array], tuple[X, Array]]: ...
+@overload
+def split(
+    x: list[Any], y: Y, fraction: float = ..., *, stratify: bool | None = ..., rng: Seed = ...
+) -> tuple[tuple[Array, Y], tuple[Array, Y]]: ...
 @overload
 def split(
     x: X, y: Y, fraction: float = ..., *, stratify: bool | None = ..., rng: Seed = ...
@@ -77,11 +80,18 @@ def split(
 ) -> Any:
     """`(x_train, y_train), (x_held, y_held)`, with a random `fraction` of the rows held out.
 
-    `x` and `y` may be tuples, dictionaries or records of arrays. With `stratify`, each class gives
-    its share. That is the default when `y` holds one label a row: a whole number, boolean or text.
+    `x` and `y` may be tuples, dictionaries or records of arrays. Frames and sparse matrices come
+    back as such. With `stratify`, each class gives its share. That is the default
+    when `y` holds one label a row: a whole number, boolean or text.
     """
-    x, y = _as_arrays(x), _as_arrays(y)
-    shapes = [array.shape for array in leaves((x, y)).values()]
+    shapes = []
+
+    def measured(table: Any) -> Any:
+        shapes.append(table.shape)
+        return table
+
+    x, y = _map_tables(measured, x), _map_tables(measured, y)
+    labels = np.asarray(y) if _keeps_its_kind(y) and not hasattr(y, "tocsr") else y
     if not all(shapes) or len({shape[0] for shape in shapes}) != 1:
         raise ShapeError(
             "x and y must have the same number of rows, "
@@ -92,23 +102,40 @@ def split(
     count = round(fraction * rows)
     if not 0 < count < rows:
         raise ValueError(f"a fraction of {fraction} of {rows} rows leaves one side empty")
-    if stratify and not is_array(y):
+    if stratify and not is_array(labels):
         raise ValueError("stratify needs y to be one array")
     generator = np.random.default_rng(rng)
     order = generator.permutation(rows)
-    if stratify or (stratify is None and _holds_labels(y)):
-        held = _shares_of_each_class(y[order], count, generator)
+    if stratify or (stratify is None and _holds_labels(labels)):
+        held = _shares_of_each_class(labels[order], count, generator)
     else:
         held = np.arange(rows) < count
-    return tuple(map_leaves(itemgetter(order[side]), (x, y)) for side in (~held, held))
+    takers = [partial(_rows_of, rows=order[side]) for side in (~held, held)]
+    return tuple((_map_tables(take, x), _map_tables(take, y)) for take in takers)
 
 
-def _as_arrays(data: Any) -> Any:
-    """A list holds rows, as does a tuple of plain values. Any other container holds arrays."""
+def _map_tables(function: Callable[[Any], Any], data: Any) -> Any:
+    """A list holds rows, as does a tuple of plain values. Any other container holds tables."""
+    if is_record(data):
+        return map_arrays(function, data)
     parts = [] if isinstance(data, list) else [part for _, part in children(data) or ()]
-    if is_record(data) or (parts and not any(map(np.isscalar, parts))):
-        return data if is_record(data) else with_children(data, list(map(_as_arrays, parts)))
-    return np.asarray(data)
+    if parts and not any(map(np.isscalar, parts)):
+        return with_children(data, [_map_tables(function, part) for part in parts])
+    return function(data if _keeps_its_kind(data) else np.asarray(data))
+
+
+def _keeps_its_kind(data: Any) -> bool:
+    """A masked array, a sparse matrix, or a frame or series of pandas, polars or Arrow."""
+    marks = ("iloc", "tocsr", "to_arrow", "column_names")
+    return isinstance(data, np.ma.MaskedArray) or any(hasattr(data, name) for name in marks)
+
+
+def _rows_of(table: Any, rows: Array) -> Any:
+    if hasattr(table, "iloc"):
+        return table.iloc[rows]
+    if hasattr(table, "tocsr"):
+        return table.tocsr()[rows].asformat(table.format)
+    return table.take(rows) if hasattr(table, "column_names") else table[rows]
 
 
 def _holds_labels(y: Any) -> bool:

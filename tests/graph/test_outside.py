@@ -160,7 +160,7 @@ def test_the_context_draws_the_same_numbers_compiled():
         np.testing.assert_array_equal(tn.jit(draw)(ctx), draw(ctx), strict=True)
 
 
-def test_storing_an_array_outside_is_refused_and_taken_back():
+def test_storing_an_array_outside_is_refused():
     log, latest, total = ["start"], {}, 0
 
     def function(x):
@@ -172,4 +172,3 @@ def test_storing_an_array_outside_is_refused_and_taken_back():
 
     with pytest.raises(tn.TraceError, match="stores an array outside its results"):
         tn.jit(function)(ones(2))
-    assert (log, latest, total) == (["start"], {}, 0)

@@ -152,7 +152,7 @@ def test_dropout_drops_infinity_too(engine):
     assert set(y.tolist()) == {0, np.inf}
 
 
-def test_a_refused_trace_leaves_a_counter_where_it_was():
+def test_a_counter_that_a_compiled_step_reads_counts_each_call():
     steps = [0]
 
     def step(state, x, y):
@@ -160,6 +160,7 @@ def test_a_refused_trace_leaves_a_counter_where_it_was():
         return tn.train_step(state, x / steps[0], y)
 
     state = tn.TrainState.init(tn.mlp([2, 2], rng=0), tn.MSE(), tn.SGD(0.1))
-    with pytest.raises(tn.TraceError):
-        tn.jit(step)(state, normal(4, 2), normal(4, 2))
-    assert steps == [0]
+    compiled, x, y = tn.jit(step), normal(4, 2), normal(4, 2)
+    for count in (1, 2, 3):
+        assert compiled(state, x, y)[1] == pytest.approx(tn.train_step(state, x / count, y)[1])
+    assert steps == [3]

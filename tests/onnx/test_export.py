@@ -182,7 +182,7 @@ def test_a_failed_export_keeps_the_older_file(tmp_path):
     [
         (CASES["mlp"].layer, normal(4), tn.ShapeError, "first axis of the example"),
         (CASES["mlp"].layer, normal(2, 3), tn.ShapeError, 'axis "in"'),
-        (CASES["mlp"].layer, [[1.0] * 4], TypeError, "example must be a NumPy array"),
+        (CASES["mlp"].layer, "data.csv", TypeError, "x must be an array"),
         (tn.ReLU(), (normal(2), normal(3)), tn.ShapeError, "share a first axis"),
         (tn.ReLU, normal(2, 4), TypeError, "model is a class"),
     ],

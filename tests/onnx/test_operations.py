@@ -47,9 +47,8 @@ def test_small_arguments_keep_their_precision(function, tmp_path):
 
 @pytest.mark.parametrize("seed", range(60))
 def test_random_graphs(seed, tmp_path):
-    """Without NaN, which ONNX's maxima need not pass on."""
     program, arguments = random_program(random.Random(seed).choice)
     try:
-        assert_exports(program, map(np.nan_to_num, arguments), tmp_path)
+        assert_exports(program, arguments, tmp_path)
     except tn.TraceError as refusal:
         assert "pool2d" in str(refusal) or "conv2d_weight_grad" in str(refusal)

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn import datasets, neural_network
+from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.pipeline import make_pipeline
@@ -232,3 +233,14 @@ def test_the_import_says_what_to_install():
             print(error)
     """
     assert 'pip install "typednn[sklearn]"' in run_python("-c", script)
+
+
+@pytest.mark.filterwarnings("ignore:.* encountered in")
+def test_a_fit_that_diverges_under_early_stopping_keeps_its_best_weights():
+    x, y = load_iris(return_X_y=True)
+    options = {"activation": "identity", "solver": "sgd", "learning_rate_init": 1}
+    with pytest.warns(ConvergenceWarning, match="diverged"):
+        mlp = MLPRegressor(**options, early_stopping=True, random_state=0).fit(x, y)
+    assert np.isnan(mlp.validation_scores_[-1])
+    assert mlp.best_validation_score_ == np.nanmax(mlp.validation_scores_)
+    assert np.isfinite(mlp.predict(x)).all()

@@ -3,6 +3,7 @@ import enum
 import errno
 import json
 import os
+import pickle
 import stat
 import sys
 from pathlib import Path
@@ -110,8 +111,9 @@ def test_a_run_resumed_in_a_new_process_has_the_bits_of_an_unbroken_one(path, en
         tn.fit(state, data["x"], data["y"], epochs=2, checkpoint="resumed", engine={engine!r})
     """
     run_python("-c", script, cwd=path.parent)
-    tn.save(path, tn.fit(busy_state(), X, Y, epochs=4, engine=engine)[0])
-    assert (path.parent / "resumed").read_bytes() == path.read_bytes()
+    assert (
+        tn.load(path.parent / "resumed") == tn.fit(busy_state(), X, Y, epochs=4, engine=engine)[0]
+    )
 
 
 def test_arrays_in_any_memory_order_keep_their_values(path):
@@ -229,7 +231,7 @@ def test_shapes_are_checked_even_with_checks_off(path, name):
 @pytest.mark.parametrize(
     ("change", "problem"),
     [
-        (lambda entry, _: entry.update(version=2), "format version 2, .* upgrade"),
+        (lambda entry, _: entry.update(version=3), "format version 3, .* upgrade"),
         (lambda entry, _: entry.pop("version"), "no format version"),
         (lambda _, arrays: arrays.update(extra=ones(1)), "'extra' belongs nowhere"),
         (lambda entry, _: entry["structure"]["fields"].update(rate=7), "rate must be"),
@@ -320,3 +322,28 @@ def test_a_wide_model_s_first_state_is_saved_and_trained_like_any_other(path, op
     loaded = round_trip(path, state, kind=tn.TrainState)
     assert tn.train_epoch(state, X, Y) == tn.train_epoch(loaded, X, Y)
     assert state == loaded
+
+
+def same(x, ctx):
+    return x
+
+
+def test_a_released_model_that_is_now_refused_still_opens_and_predicts():
+    saved = tn.load(FILES / "version_1_two_way.safetensors", classes=[Apply, same])
+    found = tn.predict(saved["state"].model, saved["x"])
+    np.testing.assert_allclose(found, saved["outputs"], atol=1e-6)
+
+
+def test_a_released_pickle_still_opens():
+    state = pickle.loads((FILES / "version_1.pickle").read_bytes())
+    assert state == tn.TrainState.init(tn.mlp([2, 3, 2], rng=0), tn.CrossEntropy(), tn.Adam())
+
+
+def test_the_file_of_version_2_resumes_its_run(path):
+    path.write_bytes((FILES / "version_2.safetensors").read_bytes())
+    state, options = tn.load(path, tn.TrainState), {"monitor": "loss", "mode": "max"}
+    best, history = tn.fit(state, X, Y, checkpoint=path, **options)
+    expected, scores = tn.fit(busy_state(), X, Y, epochs=4, **options)
+    assert state.model.columns == {"x": ("a", "b")}
+    assert best.epoch == expected.epoch == 1
+    assert history["loss"] == pytest.approx(scores["loss"], rel=1e-4)

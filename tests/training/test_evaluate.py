@@ -4,6 +4,7 @@ import pytest
 import typednn as tn
 from tests.reference import JAX, assert_trees_close, reference_data, reference_state
 from tests.training.layers import Apply, state_with
+from typednn.training.data import Data
 
 STATE = reference_state()
 with_any_engine = pytest.mark.parametrize("engine", [None, "numpy", "native", JAX])
@@ -39,9 +40,10 @@ def test_a_regression_has_no_accuracy():
     assert tn.evaluate(tn.ReLU(), tn.MSE(), [[1.0], [3.0]], [[0.0], [0.0]]) == {"loss": 5}
 
 
-def test_a_large_data_set_is_never_one_batch():
-    sizes = []
-    tn.predict(Apply(lambda x, ctx: sizes.append(len(x)) or x), np.zeros((20_000, 1)))
+def test_a_large_data_set_is_never_one_batch(monkeypatch):
+    sizes, read = [], Data.read
+    monkeypatch.setattr(Data, "read", lambda d, s: sizes.append(s.stop - s.start) or read(d, s))
+    tn.predict(Apply(lambda x, ctx: x * 2), np.zeros((20_000, 1)))
     assert max(sizes) <= 4096
 
 

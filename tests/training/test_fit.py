@@ -205,7 +205,7 @@ def test_a_step_that_logs_its_losses_gets_every_one():
         log.append(loss)
         return state, loss
 
-    with pytest.warns(RuntimeWarning, match="stores an array outside"):
+    with pytest.warns(RuntimeWarning, match="it changes log"):
         _, history = tn.fit(reference_state(), X, Y, epochs=3, batch_size=70, step=step)
     assert log == pytest.approx(history["loss"])
 

@@ -1,7 +1,6 @@
 """Natural slips get an error that names them."""
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import typednn as tn
@@ -18,12 +17,6 @@ class Weightless:
 
     def backward(self, outputs):
         return 2 * outputs / outputs.size
-
-
-def test_validation_columns_in_another_order_are_refused():
-    frame = pd.DataFrame(X, columns=["a", "b"])
-    with pytest.raises(ValueError, match=r"columns in the order \['b', 'a'\]"):
-        tn.fit(STATE, frame, Y, validation=(frame[["b", "a"]], Y))
 
 
 @pytest.mark.parametrize("train", [tn.train_step, tn.train_epoch, tn.fit])

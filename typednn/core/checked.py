@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 import numpy as np
 
 from typednn.core.generate import define
-from typednn.core.hints import hint_of, note_local_names
+from typednn.core.hints import hint_of, note_local_names, signature_of
 from typednn.core.memo import Memo
 from typednn.core.nodes import is_layer
 from typednn.core.running import describe_layer
@@ -23,9 +23,11 @@ R = TypeVar("R")
 
 
 # The wrapper has the function's own parameters: passing on *args takes longer than the check.
-# Its own names have an underscore at each end, so that they hide no parameter.
+# Its own names have an underscore at each end, so that they hide no parameter. It looks the
+# function up at each call, as IPython's autoreload replaces `__wrapped__`.
 _WRAPPER = string.Template("""
 def call_checked($parameters):
+    _function_ = _wrapper_.__wrapped__
     if $lacks_cache:
         _require_cache_(self)
     if not _checks_enabled_():
@@ -37,11 +39,13 @@ def call_checked($parameters):
     _result_ = _function_($arguments)
     if _type_(_result_) is _tuple_ and _len_(_result_) == 2:
         _first_, _second_ = _result_
-        _found_ = [$first, $second]
+        _found_ = None, $first, $second
     else:
         _found_ = $result
     if _found_ != _expected_:
-        _verify_(_function_, ($values), _result_)
+        if (_key_, _found_) not in _passed_:  # a trace gives arrays where NumPy gives scalars
+            _verify_(_function_, ($values), _result_)
+            _passed_.remember((_key_, _found_), True)
         _passed_.remember(_key_, _found_)
     return _result_""")
 
@@ -65,9 +69,8 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
             "@staticmethod, @classmethod or @property, and use @record for a class"
         )
     note_local_names(function)
-    parameters = inspect.signature(function).parameters.values()
+    parameters = signature_of(function).parameters.values()
     helpers = {
-        "function": function,
         "passed": Memo(),
         "verify": _verify,
         "ndarray": np.ndarray,
@@ -79,6 +82,7 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
     }
     source = _wrapper_source(function.__name__, list(parameters))
     wrapper = define(source, {f"_{name}_": helper for name, helper in helpers.items()})
+    wrapper.__globals__["_wrapper_"] = wrapper
     optional = [p for p in parameters if p.default is not p.empty]
     wrapper.__defaults__ = tuple(p.default for p in optional if p.kind is not p.KEYWORD_ONLY)
     wrapper.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is p.KEYWORD_ONLY}
@@ -102,7 +106,7 @@ def _wrapper_source(name: str, parameters: list[inspect.Parameter]) -> str:
 
 def require_cache(layer: Any) -> None:
     """Refuse None as a cache, unless the layer's own annotation asks for it."""
-    parameters = list(inspect.signature(layer.backward).parameters.values())
+    parameters = list(signature_of(layer.backward).parameters.values())
     if not re.search(r"\bNone", str(parameters[0].annotation)):
         raise ValueError(
             f"{type(layer).__name__}.backward has no cache: forward must be called first, "
@@ -113,7 +117,7 @@ def require_cache(layer: Any) -> None:
 def _verify(function: Any, values: tuple[Any, ...], *result: Any) -> None:
     nearby = [*values, *result]
     owner, items = None, []
-    for (name, parameter), value in zip(inspect.signature(function).parameters.items(), values):
+    for (name, parameter), value in zip(signature_of(function).parameters.items(), values):
         kind = parameter.kind
         hint = hint_of(function, name, nearby)
         if name == "self" and hasattr(value, "__dataclass_fields__"):

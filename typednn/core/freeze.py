@@ -122,6 +122,8 @@ def freeze(value: Any) -> Any:
     if isinstance(value, Symbolic):
         return value.frozen()
     if isinstance(value, ndarray):
+        if isinstance(hidden := getattr(value, "mask", None), ndarray) and hidden.any():
+            raise ValueError("a record cannot hold an array with masked values: fill them first")
         return freeze_array(np.asarray(value))
     if isinstance(value, tuple) and hasattr(kind, "_make"):
         return kind._make(map(freeze, value))

@@ -5,7 +5,7 @@ import re
 import sys
 import types
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from jaxtyping import AbstractArray
@@ -13,6 +13,26 @@ from jaxtyping import AbstractArray
 from typednn.core import dims
 from typednn.core.nodes import walk
 from typednn.core.running import frames
+
+if sys.version_info >= (3, 14):
+    import annotationlib
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """`inspect.signature`, which from Python 3.14 on would evaluate the annotations."""
+    if sys.version_info >= (3, 14):
+        return inspect.signature(function, annotation_format=annotationlib.Format.STRING)
+    return inspect.signature(function)
+
+
+def annotations_of(owner: Any) -> dict[str, Any]:
+    """As text, if one of them names what does not exist yet."""
+    if sys.version_info >= (3, 14):
+        try:
+            return annotationlib.get_annotations(owner)
+        except NameError:
+            return annotationlib.get_annotations(owner, format=annotationlib.Format.STRING)
+    return inspect.get_annotations(owner)
 
 
 def note_local_names(owner: Any) -> None:
@@ -25,7 +45,7 @@ def note_local_names(owner: Any) -> None:
     if not is_script and "<locals>" not in owner.__qualname__:
         return
     scopes = set(owner.__qualname__.split("."))
-    wanted = set(re.findall(r"\w+", repr(inspect.get_annotations(owner)))) - scopes
+    wanted = set(re.findall(r"\w+", repr(annotations_of(owner)))) - scopes
 
     def kept(names: Mapping[str, Any]) -> dict[str, Any]:
         return {name: x for name, x in names.items() if name in wanted and _can_annotate(x)}
@@ -54,8 +74,8 @@ def hint_of(owner: Any, name: str, nearby: Iterable[object] = ()) -> Any:
     The classes of the values in `nearby` resolve too, so a local class can name itself.
     """
     if isinstance(owner, type):
-        owner = next(base for base in owner.__mro__ if name in inspect.get_annotations(base))
-    written = inspect.get_annotations(owner).get(name, Any)
+        owner = next(base for base in owner.__mro__ if name in annotations_of(base))
+    written = annotations_of(owner).get(name, Any)
     if isinstance(written, type):
         return written
     scope = _globals_of(owner)
@@ -97,9 +117,12 @@ def pattern_of(hint: Any) -> dims.Pattern | None:
 def forward_hints(layer: Any) -> tuple[str, Any, Any]:
     """The name of a layer's input, and the annotations of its input and its output."""
     forward = inspect.unwrap(type(layer).forward)
-    name = list(inspect.signature(forward).parameters)[1]
-    try:
-        returned = typing.get_args(hint_of(forward, "return", [layer]))
-    except NameError:  # such as a local cache class that is defined later; the first call checks it
-        returned = ()
-    return name, hint_of(forward, name, [layer]), returned[0] if returned else Any
+    name = list(signature_of(forward).parameters)[1]
+
+    def hint(name: str) -> Any:
+        try:
+            return hint_of(forward, name, [layer])
+        except NameError:  # such as a cache class that is defined later; a checked call says so
+            return Any
+
+    return name, hint(name), (*typing.get_args(hint("return")), Any)[0]

@@ -19,6 +19,11 @@ def is_layer(value: object) -> bool:
     return dataclasses.is_dataclass(type(value)) and hasattr(value, "forward")
 
 
+def is_same_class(a: type, b: type) -> bool:
+    """A notebook's cell that runs again defines its classes anew, and older objects live on."""
+    return a is b or (a.__qualname__ == b.__qualname__ and a.__module__ == b.__module__)
+
+
 def children(node: Any) -> list[tuple[str, Any]] | None:
     """Each child with the text that reaches it, such as ".bias" or "[0]"; None for a leaf."""
     if dataclasses.is_dataclass(type(node)):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Literal, TypeAlias, TypeVar, dataclass_transform, get_args
 
@@ -10,7 +11,7 @@ import numpy as np
 from typednn.core.hints import note_local_names
 from typednn.core.memo import Memo
 from typednn.core.nodes import children, is_array
-from typednn.core.seal import sealer
+from typednn.core.seal import intern, sealer
 from typednn.core.signature import signature
 from typednn.core.verify import advise_init
 
@@ -26,20 +27,21 @@ _variants: Memo[Hashable, Hashable] = Memo(16384)
 
 def field(
     *,
-    role: Role = "weight",
+    role: Role | None = None,
     default: Any = dataclasses.MISSING,
     default_factory: Any = dataclasses.MISSING,
     kw_only: Any = dataclasses.MISSING,
 ) -> Any:
     """Say how optimizers treat a field's arrays.
 
-    A "weight" is trained and decayed, "no_decay" is only trained, and "state" is left alone: its
-    new value comes from the gradients.
+    A "weight", the default, is trained and decayed, "no_decay" is only trained, and "state" is left
+    alone: its new value comes from the gradients.
     """
-    if role not in get_args(Role):
+    if role is not None and role not in get_args(Role):
         raise ValueError(f"role must be one of {get_args(Role)}, not {role!r}")
+    metadata = {"role": role} if role else {}
     return dataclasses.field(
-        default=default, default_factory=default_factory, kw_only=kw_only, metadata={"role": role}
+        default=default, default_factory=default_factory, kw_only=kw_only, metadata=metadata
     )
 
 
@@ -58,6 +60,7 @@ def record(cls: type[T]) -> type[T]:
     made._field_names = tuple(f.name for f in dataclasses.fields(made))
     made._array_fields = {}
     made._seal = sealer(made._field_names)
+    made._seal.__defaults__ = _last_defaults(made)  # for pickles from before those fields
     made.__init__ = functools.update_wrapper(_initializer(made, "__init__" in own), made.__init__)
     methods = {"__eq__": _equal, "__hash__": _hash, "__repr__": _repr, "__reduce__": _reduce}
     for name, method in methods.items():
@@ -67,6 +70,11 @@ def record(cls: type[T]) -> type[T]:
         BUILT_IN[cls.__name__] = cls
         BUILT_IN_TYPES.add(cls)
     return cls
+
+
+def _last_defaults(cls: Any) -> tuple[Any, ...]:
+    defaults = [f.default for f in reversed(dataclasses.fields(cls))]
+    return tuple(itertools.takewhile(lambda x: x is not dataclasses.MISSING, defaults))[::-1]
 
 
 def _initializer(cls: Any, is_handwritten: bool) -> Callable[..., None]:
@@ -101,6 +109,15 @@ def assemble(cls: type[T], values: Iterable[Any]) -> T:
     return made
 
 
+def assemble_marked(cls: type[T], values: Iterable[Any], mark: int) -> T:
+    """The mark is part of the signature, so every copy and all compiled code keep it."""
+    made = assemble(cls, values)
+    if mark:
+        marked = vars(made)["_signature"] = intern((signature(made), mark))
+        marked.mark = mark
+    return made
+
+
 def replace(original: T, /, **changes: Any) -> T:
     """A copy of a record with some fields changed, without running `__post_init__`."""
     fields, names = original.__dict__ | changes, original._field_names  # type: ignore[attr-defined]
@@ -128,12 +145,26 @@ def same_value(a: Any, b: Any) -> bool:
     left, right = children(a), children(b)
     if left is None or right is None:
         return left is right and bool(a == b)
-    others = dict(right)
+    others, skipped = dict(right), _labels(a)
     return (
         type(a) is type(b)
         and len(left) == len(right)
-        and all(step in others and same_value(child, others[step]) for step, child in left)
+        and all(
+            step in skipped or (step in others and same_value(child, others[step]))
+            for step, child in left
+        )
     )
+
+
+def _labels(node: Any) -> set[str]:
+    """The fields that describe a value and are no part of it."""
+    fields = dataclasses.fields(node) if dataclasses.is_dataclass(node) else ()
+    return {f".{f.name}" for f in fields if f.metadata.get("is_label")}
+
+
+def label() -> Any:
+    """A field that starts as None, and that `==` and `repr` pass over."""
+    return dataclasses.field(default=None, kw_only=True, metadata={"is_label": True})
 
 
 def _equal(self: Any, other: object) -> Any:
@@ -146,7 +177,9 @@ def _hash(self: Any) -> int:
 
 
 def _reduce(self: Any) -> tuple[Any, ...]:
-    return assemble, (type(self), [getattr(self, name) for name in self._field_names])
+    parts = type(self), [getattr(self, name) for name in self._field_names]
+    mark = self._signature.mark
+    return (assemble_marked, (*parts, mark)) if mark else (assemble, parts)
 
 
 def _repr(self: Any) -> str:
@@ -171,6 +204,7 @@ def _show(value: Any, indent: str) -> str:
         labels = [""] * len(parts)
     else:
         opening, closing = f"{type(value).__name__}(", ")"
+        parts = [(step, child) for step, child in parts if step not in _labels(value)]
         labels = [f"{step[1:]}=" for step, _ in parts]
     items = [label + _show(child, inner) for label, (_, child) in zip(labels, parts)]
     line = opening + ", ".join(items) + "," * (opening == "(" and len(items) == 1) + closing

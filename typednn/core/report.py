@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from typednn.core import dims
 from typednn.core.annotations import Dim
 from typednn.core.errors import ShapeError
-from typednn.core.hints import hint_of
+from typednn.core.hints import hint_of, signature_of
 
 
 class Entry(NamedTuple):
@@ -107,7 +107,7 @@ def reshape_advice(name: str, found: dims.PartialShape, expected: dims.PartialSh
 def _marked_arguments(init: Any) -> list[str | None]:
     """The axis that each required positional argument of `init` sets."""
     names = []
-    for parameter in inspect.signature(init).parameters.values():
+    for parameter in signature_of(init).parameters.values():
         if parameter.kind is not parameter.KEYWORD_ONLY and parameter.default is parameter.empty:
             extras = typing.get_args(hint_of(inspect.unwrap(init), parameter.name))
             names.append(next((extra.name for extra in extras if isinstance(extra, Dim)), None))

@@ -22,8 +22,8 @@ _EMPTY = FrozenDict(), signature(FrozenDict())
 _FIELD = string.Template("""
     _kind = type(value$i)
     if _kind is ndarray:
-        _part$i = value$i.shape, value$i.dtype
         value$i = freeze_array(value$i)
+        _part$i = value$i.shape, value$i.dtype
     elif _kind in SETTINGS:
         _part$i = _kind, value$i
     elif type(_part$i := getattr(value$i, "_signature", None)) is not Signature:
@@ -55,7 +55,7 @@ def sealer(names: tuple[str, ...]) -> Callable[..., None]:
         "Signature": Signature,
         "freeze_array": freeze_array,
         "frozen": _frozen,
-        "intern": _intern,
+        "intern": intern,
         "check": _check,
     }
     seal: Callable[..., None] = define(_source(len(names)), scope)
@@ -65,7 +65,7 @@ def sealer(names: tuple[str, ...]) -> Callable[..., None]:
     return seal
 
 
-def _intern(key: tuple[Hashable, ...]) -> Signature:
+def intern(key: tuple[Hashable, ...]) -> Signature:
     return interned.get(key) or interned.remember(key, Signature(key))
 
 

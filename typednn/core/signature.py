@@ -17,10 +17,11 @@ from typednn.core.memo import Memo
 class Signature:
     """Stands for one kind of record. It hashes by identity, which is far quicker than its key."""
 
-    __slots__ = ("key", "verified")
+    __slots__ = ("key", "mark", "verified")
 
     def __init__(self, key: tuple[Hashable, ...]) -> None:
         self.key = key
+        self.mark = 0  # above 0 for a record of gradients: see `core/gradients.py`
         self.verified = False
 
 

@@ -9,6 +9,8 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from typednn.core.annotations import Array, DType, Shape
 from typednn.core.freeze import FrozenDict, FrozenList
 from typednn.core.memo import Memo
@@ -38,6 +40,7 @@ class Structure:
         self.leaves: list[Leaf] = []
         self.unhashable: list[str] = []  # paths of values that the signature cannot tell apart
         self.classes: set[type] = set()
+        self.containers: set[type] = set()  # those classes, and the kinds of tuple and so on
         self.settings: list[Any] = []
         self._names: dict[str, Any] = {"new": object.__new__, "put": object.__setattr__}
         self._reads: list[str] = []
@@ -47,8 +50,11 @@ class Structure:
         self._locals = itertools.count()
         result = self._visit(tree, "tree", "", "weight", in_record=False)
         floats = [leaf for leaf in self.leaves if leaf.dtype.kind == "f"]
-        self.precision = floats[0].dtype if floats else None  # the first stands for a model's
+        # The first stands for a model's.
+        self.precision = np.dtype(floats[0].dtype.type) if floats else None
         self.trained = [leaf.path for leaf in floats if leaf.role != "state"]
+        self.has_state = any(leaf.role == "state" for leaf in self.leaves)
+        self.is_native = all(leaf.dtype.isnative for leaf in self.leaves)
         self.is_built_in = is_record(tree) and self.classes <= BUILT_IN_TYPES
         flatten = ["def flatten(tree):", *self._reads, f"return [{', '.join(self._arrays)}]"]
         build = ["def build(arrays):", *self._writes, f"return {result}"]
@@ -73,6 +79,7 @@ class Structure:
                 self.unhashable.append(path.lstrip("."))
             return self._name(node)
 
+        self.containers.add(type(node))
         local = f"node{next(self._locals)}"
         leaves, reads, writes = len(self.leaves), len(self._reads), len(self._writes)
         self._reads.append(f"{local} = {source}")

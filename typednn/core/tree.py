@@ -11,10 +11,15 @@ from numpy.typing import ArrayLike
 
 from typednn.core.annotations import Array
 from typednn.core.errors import ShapeError
-from typednn.core.nodes import children, is_array, is_record, walk
-from typednn.core.record import assemble
+from typednn.core.gradients import marked, next_state
+from typednn.core.memo import Memo
+from typednn.core.nodes import children, is_array, is_record, is_same_class, walk
+from typednn.core.record import assemble_marked
+from typednn.core.structure import Structure, structure_of
 
 T = TypeVar("T")
+
+_marked_layouts: Memo[tuple[Structure, int], Structure] = Memo(512)
 
 
 def leaves(tree: object) -> dict[str, Array]:
@@ -23,9 +28,26 @@ def leaves(tree: object) -> dict[str, Array]:
 
 
 def map_leaves(function: Callable[..., ArrayLike], tree: T, *others: T) -> T:
-    """A tree of the same type, with `function` applied to the matching arrays of all the trees."""
-    result: T = map_with_path(lambda _, *arrays: function(*arrays), tree, others)
+    """A tree of the same type, with `function` applied to the matching arrays of all the trees.
+
+    The frozen weights and running statistics that `backward` returns beside its gradients are no
+    gradients, and pass through as they are.
+    """
+    result: T = map_with_path(lambda _, *arrays: function(*arrays), tree, others, spares_state=True)
     return result
+
+
+def map_arrays(function: Callable[[Array], ArrayLike], tree: T) -> T:
+    """`map_leaves` that spares no array."""
+    result: T = map_with_path(lambda _, array: function(array), tree, ())
+    return result
+
+
+def in_native_order(tree: T) -> T:
+    """Compiled code reads bytes as this processor does."""
+    if structure_of(tree).is_native:
+        return tree
+    return map_arrays(lambda x: x.astype(x.dtype.newbyteorder("="), copy=False), tree)
 
 
 def with_leaves(tree: T, replacements: Mapping[str, ArrayLike]) -> T:
@@ -47,7 +69,9 @@ def with_leaves(tree: T, replacements: Mapping[str, ArrayLike]) -> T:
     return result
 
 
-def map_with_path(function: Callable[..., Any], tree: Any, others: Any, path: str = "") -> Any:
+def map_with_path(
+    function: Callable[..., Any], tree: Any, others: Any, path: str = "", spares_state: bool = False
+) -> Any:
     """Rebuild `tree` from `function(path, array, *matching_arrays)`."""
     if is_array(tree) and all(map(is_array, others)):
         return function(path.lstrip("."), tree, *others)
@@ -57,19 +81,53 @@ def map_with_path(function: Callable[..., Any], tree: Any, others: Any, path: st
         if (
             is_array(tree) != is_array(other)
             or other_parts.keys() != dict(parts or ()).keys()
-            or (is_record(tree) and type(tree) is not type(other))
+            or (is_record(tree) and not is_same_class(type(tree), type(other)))
         ):
+            if not is_record(tree) and not leaves((tree, *others)):  # settings are the first's
+                return tree
             raise ShapeError(
                 f"the trees differ at {path.lstrip('.') or 'the top'}: "
                 f"{_outline(tree)} against {_outline(other)}"
             )
     if parts is None:
         return tree
+    mark, state = next_state(tree, *others) if is_record(tree) else (0, {})
     values = [
-        map_with_path(function, child, [other[step] for other in matching], path + step)
+        state[step]
+        if spares_state and step in state
+        else map_with_path(function, child, [x[step] for x in matching], path + step, spares_state)
         for step, child in parts
     ]
-    return with_children(tree, values)
+    return assemble_marked(type(tree), values, mark) if mark else with_children(tree, values)
+
+
+def all_marked(tree: T, mark: int) -> T:
+    """`tree` as gradients, or as a model. Each structure is marked once."""
+    layout = structure_of(tree)
+    if not layout.has_state:
+        return tree
+    other = _marked_layouts.get((layout, mark)) or _marked_layouts.remember(
+        (layout, mark), structure_of(_with_marks(tree, mark))
+    )
+    result: T = tree if other is layout else other.build(layout.flatten(tree))
+    return result
+
+
+def _with_marks(node: Any, mark: int) -> Any:
+    parts = children(node)
+    if parts is None:
+        return node
+    return marked(with_children(node, [_with_marks(child, mark) for _, child in parts]), mark)
+
+
+def in_order_of(template: Any, tree: Any) -> Any:
+    """`tree`, with the keys of its dictionaries in the order that they have in `template`."""
+    if isinstance(tree, dict) and isinstance(template, dict) and tree.keys() == template.keys():
+        tree = {key: tree[key] for key in template}
+    parts, models = children(tree), dict(children(template) or ())
+    if parts is None:
+        return tree
+    return with_children(tree, [in_order_of(models.get(step), child) for step, child in parts])
 
 
 def _outline(node: Any) -> str:
@@ -80,7 +138,7 @@ def _outline(node: Any) -> str:
 
 def with_children(node: Any, values: list[Any]) -> Any:
     if is_record(node):
-        return assemble(type(node), values)
+        return assemble_marked(type(node), values, node._signature.mark)
     if isinstance(node, dict):
         return dict(zip(node, values))
     if isinstance(node, list):

@@ -17,8 +17,9 @@ from jaxtyping import AnnotationError, jaxtyped
 from typednn.core import dims
 from typednn.core.annotations import Array, DType, Shape
 from typednn.core.errors import ShapeError, TypeCheckError
-from typednn.core.hints import alternatives, hint_of, is_array_hint
-from typednn.core.nodes import is_array, is_layer, is_record
+from typednn.core.fork import no_fork
+from typednn.core.hints import alternatives, annotations_of, hint_of, is_array_hint
+from typednn.core.nodes import is_array, is_layer, is_record, is_same_class
 from typednn.core.report import Entry, Mismatch, first_conflict
 
 # Or else its first use imports JAX, if that is installed, only to tidy JAX's tracebacks.
@@ -126,8 +127,8 @@ def _expand(item: Item) -> Iterator[Item]:
         parts = [(f"[{i}]", part, args[0]) for i, part in enumerate(value)]
     elif origin in _MAPPINGS and isinstance(value, origin) and args:
         parts = [(f"[{key!r}]", part, args[1]) for key, part in value.items()]
-    elif isinstance(value, tuple) and type(value) is hint and hasattr(hint, "__annotations__"):
-        parts = [(f".{n}", getattr(value, n), hint_of(hint, n)) for n in hint.__annotations__]
+    elif isinstance(value, tuple) and type(value) is hint:
+        parts = [(f".{n}", getattr(value, n), hint_of(hint, n)) for n in annotations_of(hint)]
     else:
         yield item._replace(hint=hint, union=alternatives(item.hint))
         return
@@ -165,7 +166,9 @@ def _conforms(value: Any, hint: Any) -> bool:
     if hint is typing.Self or hint is Any:
         return True
     if len(members := alternatives(hint)) > 1:
-        return any(_conforms(value, member) for member in members)
+        return (value is None and type(None) in members) or any(
+            _conforms(value, member) for member in members
+        )
     if isinstance(hint, typing.TypeVar) and not hint.__constraints__:
         return _conforms(value, hint.__bound__ or Any)
     origin = typing.get_origin(hint) or hint
@@ -174,9 +177,11 @@ def _conforms(value: Any, hint: Any) -> bool:
     if isinstance(origin, type) and issubclass(origin, typing.Generic):
         hint = origin
     if is_array(value) and (is_array_hint(hint) or origin is np.ndarray):
-        # jaxtyping refuses NumPy scalars, and symbolic arrays have no memory.
-        if type(value) is not np.ndarray:
-            value = _stand_in(value.shape, value.dtype)
+        # jaxtyping refuses NumPy scalars and C's names for integers, such as longlong for int64.
+        # Symbolic arrays have no memory.
+        is_whole = value.dtype.kind in "iu"
+        if is_whole or type(value) is not np.ndarray:
+            value = _stand_in(value.shape, np.dtype(value.dtype.name) if is_whole else value.dtype)
     elif isinstance(value, np.generic) and _is_instance(value.item(), hint):
         return True
     return _is_instance(value, hint)
@@ -190,15 +195,16 @@ def _stand_in(shape: Shape, dtype: DType) -> Array:
 def _is_instance(value: object, hint: Any) -> bool:
     """beartype is slow to import, so it is left the hints that `isinstance` cannot settle."""
     if isinstance(hint, type) and not typing.is_typeddict(hint):
-        if isinstance(value, hint):
+        if isinstance(value, hint) or any(is_same_class(x, hint) for x in type(value).__mro__):
             return True
         if is_array_hint(hint) or hint is type(None):
             return False
-    from beartype import BeartypeConf
-    from beartype.door import is_bearable
+    with no_fork:
+        from beartype import BeartypeConf
+        from beartype.door import is_bearable
 
-    # A random pick of items would advance the user's `random` state; `_expand` visits them all.
-    return is_bearable(value, hint, conf=BeartypeConf(is_pep484_tower=True, is_random=False))
+        # A random pick of items would advance the user's `random` state; `_expand` visits all.
+        return is_bearable(value, hint, conf=BeartypeConf(is_pep484_tower=True, is_random=False))
 
 
 def _entry(item: Item, values: Mapping[str, Any]) -> Entry:

@@ -1,6 +1,8 @@
-"""How many cores this process may use."""
+"""What this process may use: how many cores, and whether code of its own making."""
 
+import ctypes
 import math
+import mmap
 import os
 import sys
 from pathlib import Path
@@ -31,6 +33,16 @@ def cpu_quotas(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgrou
         if all(word.isdigit() for word in words):
             quotas.append(max(1, math.floor(int(words[0]) / int(words[1]))))
     return quotas
+
+
+def may_run_new_code() -> bool:
+    """A hardened service may not, and LLVM would find that out only by crashing."""
+    if sys.platform == "win32":
+        return True
+    with mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE) as page:
+        start = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(page)))
+        access = mmap.PROT_READ | mmap.PROT_EXEC
+        return not ctypes.CDLL(None).mprotect(start, ctypes.c_size_t(mmap.PAGESIZE), access)
 
 
 def system_file(path: str) -> str:

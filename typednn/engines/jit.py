@@ -6,11 +6,14 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from typednn.core.annotations import Array
 from typednn.core.dispatch import is_tracing
+from typednn.core.errors import TraceError
 from typednn.core.memo import Memo
 from typednn.core.signature import signatures
+from typednn.core.structure import structure_of
 from typednn.core.switch import checks_enabled
-from typednn.engines.cache import traced
-from typednn.engines.protocol import Engine, backend, require_engine
+from typednn.core.tree import in_native_order
+from typednn.engines import cache
+from typednn.engines.protocol import Engine, require_engine
 from typednn.graph.outside import Outside
 
 P = ParamSpec("P")
@@ -19,7 +22,7 @@ R = TypeVar("R")
 
 class _Compiled(NamedTuple):
     flatten: Callable[[Any], list[Array]]
-    run: Callable[[list[Array]], Sequence[Array]]
+    run: cache.Run
     build: Callable[[Sequence[Array]], Any]
     outside: Outside | None
 
@@ -43,7 +46,7 @@ def jit(function: Callable[P, R], *, engine: Engine = "native") -> Callable[P, R
             args = function, args, kwargs
         key = signatures(args), not kwargs, checks_enabled()
         entry = compiled.get(key)
-        if entry is None or (entry.outside is not None and not entry.outside.is_unchanged()):
+        if entry is None or (entry.outside is not None and not entry.outside.is_current()):
             entry = compiled.remember(key, _compile(_call if kwargs else function, args, engine))
         flatten, run, build, _ = entry
         return build(run(flatten(args)))
@@ -56,6 +59,14 @@ def _call(function: Callable[..., R], args: tuple[Any, ...], kwargs: dict[str, A
 
 
 def _compile(function: Callable[..., Any], args: tuple[Any, ...], engine: Engine) -> _Compiled:
-    captured = traced(function, *args)
-    run = backend(engine).compile_function(captured)
-    return _Compiled(captured.arguments.flatten, run, captured.results.build, captured.outside)
+    layout = structure_of(args)
+    for value in layout.settings:
+        if hasattr(type(value), "__array__"):
+            raise TraceError(
+                f"cannot compile for a {type(value).__name__} as an argument, as only NumPy's "
+                "arrays are inputs of compiled code: pass np.asarray(x)"
+            )
+    captured, outside = cache.traced(function, *args)
+    run = cache.compiled(captured, engine)
+    flatten = layout.flatten if layout.is_native else lambda x: layout.flatten(in_native_order(x))
+    return _Compiled(flatten, run, captured.results.build, outside)

@@ -1,11 +1,13 @@
 """What an engine is: a module with the functions of `Backend`."""
 
+import functools
 import importlib
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, Protocol, TypeAlias, cast, get_args
 
 from typednn.core.annotations import Array
-from typednn.engines.collector import without_collecting
+from typednn.core.collector import without_collecting
+from typednn.core.fork import no_fork
 from typednn.graph.capture import Captured
 
 Engine: TypeAlias = Literal["native", "numpy", "jax"]
@@ -57,9 +59,10 @@ def require_engine(engine: object) -> None:
         raise ValueError(f"engine must be one of {get_args(Engine)}, not {engine!r}")
 
 
+@functools.cache
 def backend(engine: Engine) -> Backend:
     """Engines load on first use, as their libraries are slow to import."""
-    with without_collecting():
+    with no_fork, without_collecting():
         module: Backend = importlib.import_module(
             f"typednn.engines.{_BACKENDS.get(engine, engine)}"
         )

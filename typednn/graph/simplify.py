@@ -23,7 +23,7 @@ def merge_repeats(graph: Graph) -> Graph:
         attrs = node.attrs
         if node.op == "scan":
             attrs = {**attrs, "body": simplify(attrs["body"])}
-        key = node.op, args, node.shape, node.dtype, _comparable(attrs)
+        key = node.op, args, node.shape, node.dtype, comparable(attrs)
         if key not in kept:
             kept[key] = dataclasses.replace(node, args=args, attrs=attrs)
         renamed[node] = kept[key]
@@ -54,14 +54,14 @@ def fingerprint(graph: Graph) -> Hashable:
             tuple(number[arg] for arg in node.args),
             node.shape,
             node.dtype,
-            _comparable(node.attrs),
+            comparable(node.attrs),
         )
         for node in number
     )
     return described, tuple(number[node] for node in graph.outputs)
 
 
-def _comparable(attrs: Mapping[str, Any]) -> Hashable:
+def comparable(attrs: Mapping[str, Any]) -> Hashable:
     def digest(value: Any) -> Any:
         if isinstance(value, np.ndarray):
             return hashlib.blake2b(value.tobytes()).digest() if value.size > 8 else value.tobytes()

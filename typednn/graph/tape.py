@@ -52,6 +52,7 @@ def emit(op: str, args: tuple[Node, ...], shape: Shape, dtype: Any, **attrs: Any
 
 
 def supported(dtype: DType) -> DType:
+    dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
     if dtype not in _DTYPES:
         refuse(f"an array of {dtype}", "use float32, float64, integers or bool")
     return dtype

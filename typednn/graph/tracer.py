@@ -13,7 +13,7 @@ from typednn.core.annotations import Array, DType, Shape
 from typednn.core.dispatch import Symbolic
 from typednn.core.freeze import freeze_array
 from typednn.graph.node import Node
-from typednn.graph.tape import emit, refuse, users_line
+from typednn.graph.tape import emit, refuse, supported, users_line
 
 Rule = Callable[..., Any]
 METHODS = frozenset(
@@ -236,10 +236,22 @@ def lift(x: Any, dtype: DType | None = None) -> Node:
         return x.node if dtype is None else cast(x.node, dtype)
     if isinstance(x, list | tuple) and any(type(item) is Tracer for item in x):
         return lift(Tracer.rules[np.stack](x), dtype)
-    value: Array = freeze_array(np.asarray(x, dtype))
-    if value.size > 1 and value.tobytes() == value.flat[:1].tobytes() * value.size:
+    value = np.asarray(require_plain(x), dtype)
+    if value.size > 1 and _is_uniform(value):
         return broadcast(lift(value.flat[0]), value.shape)
-    return emit("constant", (), value.shape, value.dtype, value=value)
+    return emit("constant", (), value.shape, value.dtype, value=freeze_array(value))
+
+
+def _is_uniform(value: Array) -> bool:
+    bits = value.view(f"u{supported(value.dtype).itemsize}")
+    return bool(bits.min() == bits.max())
+
+
+def require_plain(x: Any) -> Any:
+    """A masked array or a matrix has arithmetic of its own, and so may any other subclass."""
+    if issubclass(type(x), np.ndarray) and type(x) not in (np.ndarray, np.memmap):
+        refuse(f"a {type(x).__name__}", "pass a plain array, such as np.asarray(x) or x.filled(0)")
+    return x
 
 
 def cast(node: Node, dtype: DType) -> Node:

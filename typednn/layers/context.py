@@ -8,11 +8,21 @@ from numpy.typing import DTypeLike
 from typednn.core.annotations import Array, Bool, Float, Int, Shape, UInt32
 from typednn.core.record import field, record, replace, with_setting
 from typednn.ops.random import Seed, fold_in, make_key, random_bits
+from typednn.ops.require import require
 
 if TYPE_CHECKING:
     Key = Seed | Array
 else:
     Key = UInt32[Array, "2"]  # `__post_init__` has made a key of any seed by the time it is checked
+
+
+def as_mask(mask: Array | None) -> Array | None:
+    """Tokenizers, for one, mark real positions with 1 and padding with 0."""
+    if not isinstance(mask, np.ndarray) or mask.dtype.kind not in "iuf":
+        return mask
+    require((mask == 0) | (mask == 1), "a mask holds booleans, or 0 and 1, but not {}", mask)
+    real: Array = mask != 0
+    return real
 
 
 @record
@@ -32,6 +42,7 @@ class Context:
     def __post_init__(self) -> None:
         if self.key is not None and np.ndim(self.key) == 0:  # type: ignore[arg-type]
             object.__setattr__(self, "key", make_key(self.key))  # type: ignore[arg-type]
+        object.__setattr__(self, "mask", as_mask(self.mask))
 
     def child(self, name: str | int) -> "Context":
         """The context for a sub-layer, whose draws are unrelated to this one's."""
@@ -40,7 +51,7 @@ class Context:
         return with_setting(self, "path", f"{self.path}/{name!r}")
 
     def with_mask(self, mask: Bool[Array, "..."] | None) -> "Context":
-        return self if mask is self.mask else replace(self, mask=mask)
+        return self if mask is self.mask else replace(self, mask=as_mask(mask))
 
     def uniform(self, shape: int | Shape, dtype: DTypeLike = np.float32) -> Float[Array, "..."]:
         """Numbers in [0, 1), in steps of 2**-24."""

@@ -21,9 +21,15 @@ from typednn.layers.protocol import (
     require_layer,
 )
 from typednn.layers.shapes import common_shape, joined_shape, require_gradient
+from typednn.layers.wiring import TwoWay
 
 Forwards = TypeVar("Forwards", bound=Layer, covariant=True)
 Backwards = TypeVar("Backwards", bound=Layer, covariant=True)
+
+IN_DOUBT = (
+    "cannot see through a layer of your own whether its features are still the two halves of a "
+    "Bidirectional: pass LastStep(bidirectional=True) if they are, or bidirectional=False"
+)
 
 
 @record
@@ -69,7 +75,7 @@ class Bidirectional(Generic[Forwards, Backwards]):
         behind, backwards = backward_apart(self.backwards, cache.backwards, grad_behind[:, ::-1])
         return ahead + behind[:, ::-1], assemble(type(self), [forwards, backwards])
 
-    def wired(self, two_way: bool) -> tuple[Self, bool]:
+    def wired(self, two_way: TwoWay) -> tuple[Self, TwoWay]:
         return self, True
 
     def flow(self, flow: Flow, path: str) -> Flow:
@@ -103,7 +109,7 @@ class LastStep:
     """
 
     bidirectional: bool | None = field(default=None, kw_only=True)
-    follows_bidirectional: bool = field(default=False, kw_only=True)  # set by `sequential`
+    follows_bidirectional: TwoWay = field(default=False, kw_only=True)  # set by `sequential`
 
     @checked
     def forward(
@@ -112,6 +118,8 @@ class LastStep:
         _, time, dim = x.shape
         steps, real = np.arange(time)[None, :, None], real_positions(self, ctx, x.shape[:2])
         wanted = only(real, steps, -1).max(axis=1, keepdims=True)
+        if self.is_in_doubt:
+            raise ValueError(f"{describe_layer(self)} {IN_DOUBT}")
         if self.follows_bidirectional if self.bidirectional is None else self.bidirectional:
             if dim % 2:
                 raise ShapeError(f"{describe_layer(self)}: {dim} features are not two halves")
@@ -127,8 +135,12 @@ class LastStep:
         require_gradient(self, grad, cache.shape[::2])
         return only(cache.chosen, grad[:, None]), self
 
+    @property
+    def is_in_doubt(self) -> bool:
+        return self.bidirectional is None and self.follows_bidirectional is None
+
     def output_mask(self, mask: Array) -> Array:
         return real_rows(mask)
 
-    def wired(self, two_way: bool) -> tuple[Self, bool]:
+    def wired(self, two_way: TwoWay) -> tuple[Self, TwoWay]:
         return replace(self, follows_bidirectional=two_way), False

@@ -33,6 +33,13 @@ def only(real: Array | None, x: Array, fill: float = 0) -> Array:
     return x if real is None else np.where(real, x, fill)
 
 
+def with_finite_padding(mask: Array, x: Array) -> Array:
+    """For one of several inputs. It may only happen to fit the mask, so its numbers must stay."""
+    if x.dtype.kind != "f" or x.shape[: mask.ndim] != mask.shape:
+        return x
+    return only(mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim)) | np.isfinite(x), x)
+
+
 def real_rows(mask: Array) -> Array:
     """The mask once the positions of each row are merged: a row is real if any of them was."""
     return np.any(mask, axis=tuple(range(1, mask.ndim))) if mask.ndim > 1 else mask

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from typednn.core.annotations import Array, Bool, Dim, Float, Shape
 from typednn.core.checked import checked
 from typednn.core.errors import ShapeError
+from typednn.core.gradients import marked
 from typednn.core.record import field, record, replace
 from typednn.core.running import describe_layer
 from typednn.core.settings import parameter_dtype, require_count, require_range
@@ -226,7 +227,7 @@ class BatchNorm:
         else:
             grad_x = only(cache.real, grad * scale)
         state = {"running_mean": cache.running_mean, "running_var": cache.running_var}
-        return grad_x, replace(self, **_affine_grads(self, cache, grad), **state)
+        return grad_x, marked(replace(self, **_affine_grads(self, cache, grad), **state))
 
     def _moved_towards(self, mean: Array, variance: Array, count: Array) -> tuple[Array, Array]:
         """A mask may leave fewer than two real positions, which say nothing about a variance."""

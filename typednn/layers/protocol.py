@@ -9,10 +9,10 @@ from typednn.core.annotations import Array, DType
 from typednn.core.checked import require_cache
 from typednn.core.nodes import is_array, is_layer, walk
 from typednn.core.structure import structure_of
-from typednn.core.tree import map_leaves
+from typednn.core.tree import map_arrays
 from typednn.core.verify import describe
-from typednn.layers.context import Context
-from typednn.layers.masks import only, real_elements
+from typednn.layers.context import Context, as_mask
+from typednn.layers.masks import only, real_elements, with_finite_padding
 from typednn.layers.results import both_gradients, output_and_cache
 
 Cache = TypeVar("Cache")
@@ -61,7 +61,9 @@ def forward(
         ctx = _evaluation()
     elif not isinstance(ctx, Context):
         raise TypeError(f"ctx must be state.context() or a tn.Context, but is {describe(ctx)}")
-    if ctx.mask is not None and isinstance(x, np.ndarray) and x.dtype.kind == "f":
+    if ctx.mask is not None and not is_array(x):
+        x = map_arrays(functools.partial(with_finite_padding, ctx.mask), x)
+    elif ctx.mask is not None and isinstance(x, np.ndarray) and x.dtype.kind == "f":
         x = only(real_elements(layer, ctx, x), x)
     x = _in_precision(layout.precision, x)
     y, cache = layer.forward(x, ctx) if layout.is_built_in else forward_apart(layer, x, ctx)
@@ -79,7 +81,7 @@ def backward(
     grad_x, grads = (
         layer.backward(cache, grad) if layout.is_built_in else backward_apart(layer, cache, grad)
     )
-    if structure_of(grads) is not layout:  # such as after dividing by `np.sqrt(4)`, a float64
+    if structure_of(grads).leaves != layout.leaves:  # as after dividing by `np.sqrt(4)`, a float64
         grads = _in_precision(layout.precision, grads)
     return _in_precision(layout.precision, grad_x), grads
 
@@ -101,11 +103,12 @@ def backward_apart(layer: Any, cache: Any, grad: Any) -> tuple[Any, Any]:
 
 
 def _copied(data: Any) -> Any:
-    return map_leaves(lambda x: x.copy(), data)
+    return map_arrays(lambda x: x.copy(), data)
 
 
 def output_mask(layer: object, mask: Array | None) -> Array | None:
     """Which positions of the layer's output are real, given those of its input."""
+    mask = as_mask(mask)
     if mask is None or not hasattr(layer, "output_mask"):
         return mask
     shortened: Array | None = layer.output_mask(mask)
@@ -120,7 +123,7 @@ def _evaluation() -> Context:
 def _in_precision(dtype: DType | None, data: Any) -> Any:
     if dtype is None or (type(data) is np.ndarray and data.dtype == dtype):
         return data
-    return map_leaves(lambda x: x.astype(dtype, copy=False) if x.dtype.kind == "f" else x, data)
+    return map_arrays(lambda x: x.astype(dtype, copy=False) if x.dtype.kind == "f" else x, data)
 
 
 def require_layer(name: str, layer: object) -> None:

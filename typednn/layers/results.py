@@ -4,9 +4,11 @@ from typing import Any, NoReturn
 
 from typednn.core.annotations import Array
 from typednn.core.errors import ShapeError
+from typednn.core.gradients import PURE
 from typednn.core.nodes import is_array, is_layer
 from typednn.core.running import calls_named, describe_layer
 from typednn.core.structure import structure_of
+from typednn.core.tree import all_marked
 from typednn.core.verify import describe
 from typednn.layers.context import Context
 
@@ -31,7 +33,7 @@ def both_gradients(layer: object, result: Any) -> tuple[Any, Any]:
             "with its own value as its gradient. Return a new layer that holds the gradient, or "
             'mark a constant with tn.field(role="state").'
         )
-    return result[0], result[1]
+    return result[0], all_marked(result[1], PURE)
 
 
 def _is_frozen() -> bool:

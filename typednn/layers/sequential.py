@@ -11,14 +11,14 @@ from typednn.core.annotations import Array
 from typednn.core.checked import require_cache
 from typednn.core.errors import ShapeError
 from typednn.core.flow import Flow, flow_through
-from typednn.core.record import BUILT_IN_TYPES, assemble, record, replace
+from typednn.core.record import BUILT_IN_TYPES, assemble, label, record, replace
 from typednn.core.running import layer_path
 from typednn.layers.activations import ReLU
 from typednn.layers.context import Context
 from typednn.layers.linear import Linear
 from typednn.layers.protocol import Layer, output_mask, refuse_shared_parameters, require_layer
 from typednn.layers.results import both_gradients, output_and_cache
-from typednn.layers.wiring import wired
+from typednn.layers.wiring import TwoWay, wired
 from typednn.ops.random import Seed
 
 Layers = TypeVarTuple("Layers")
@@ -37,9 +37,13 @@ class SequentialCache(Generic[*Layers]):
 
 @record
 class Sequential(Generic[*Layers]):
-    """Each layer's output is the next one's input."""
+    """Each layer's output is the next one's input.
+
+    Once trained on data frames, it has their `columns` by place, such as `{"x": ("age", "size")}`.
+    """
 
     layers: tuple[*Layers]
+    columns: dict[str, tuple[str, ...]] | None = label()
 
     def __post_init__(self) -> None:
         for index, layer in enumerate(self._layers):
@@ -79,7 +83,7 @@ class Sequential(Generic[*Layers]):
             mask = output_mask(layer, mask)
         return mask
 
-    def wired(self, two_way: bool) -> tuple[Self, bool]:
+    def wired(self, two_way: TwoWay) -> tuple[Self, TwoWay]:
         layers, two_way = self._wired_layers(two_way)
         return replace(self, layers=layers), two_way
 
@@ -96,7 +100,7 @@ class Sequential(Generic[*Layers]):
         layers: Any = self.layers
         return layers  # type: ignore[no-any-return]
 
-    def _wired_layers(self, two_way: bool) -> tuple[tuple[Layer, ...], bool]:
+    def _wired_layers(self, two_way: TwoWay) -> tuple[tuple[Layer, ...], TwoWay]:
         layers = []
         for layer in self._layers:
             layer, two_way = wired(layer, two_way)

@@ -13,6 +13,7 @@ from typednn.core.annotations import Array, Shape
 from typednn.core.checked import checked
 from typednn.core.errors import ShapeError
 from typednn.core.flow import Flow, flow_through
+from typednn.core.gradients import marked
 from typednn.core.record import assemble, field, record, replace
 from typednn.core.running import describe_layer
 from typednn.core.tree import map_leaves
@@ -26,7 +27,7 @@ from typednn.layers.protocol import (
     require_layer,
 )
 from typednn.layers.shapes import common_shape, joined_shape, require_gradient
-from typednn.layers.wiring import wired
+from typednn.layers.wiring import TwoWay, in_either, wired
 
 Branches = TypeVarTuple("Branches")
 Inner = TypeVar("Inner", bound=Layer, covariant=True)
@@ -85,12 +86,12 @@ class Residual(Generic[Inner, Shortcut]):
     def output_mask(self, mask: Array) -> Array | None:
         return real_in_all((self.layer, self.shortcut), mask)
 
-    def wired(self, two_way: bool) -> tuple[Self, bool]:
+    def wired(self, two_way: TwoWay) -> tuple[Self, TwoWay]:
         layer, in_change = wired(self.layer, two_way)
         shortcut, in_rest = (
             (None, two_way) if self.shortcut is None else wired(self.shortcut, two_way)
         )
-        return replace(self, layer=layer, shortcut=shortcut), in_change or in_rest
+        return replace(self, layer=layer, shortcut=shortcut), in_either(in_change, in_rest)
 
     def flow(self, flow: Flow, path: str) -> Flow:
         where = f"{path} ({type(self).__name__})"
@@ -165,7 +166,7 @@ class Concat(Generic[*Branches]):
     def output_mask(self, mask: Array) -> Array | None:
         return real_in_all(self._branches, mask)
 
-    def wired(self, two_way: bool) -> tuple[Self, bool]:
+    def wired(self, two_way: TwoWay) -> tuple[Self, TwoWay]:
         return replace(self, branches=tuple(wired(b, two_way)[0] for b in self._branches)), False
 
     def flow(self, flow: Flow, path: str) -> Flow:
@@ -213,12 +214,12 @@ class Frozen(Generic[Inner]):
     def backward(self, cache: FrozenCache, grad: Any) -> tuple[Output, "Frozen[Inner]"]:
         # State takes its next value from the gradients, and this state's is its present one.
         grad_x = backward_apart(self.layer, cache.layer, grad)[0]
-        return grad_x, self
+        return grad_x, marked(self)
 
     def output_mask(self, mask: Array) -> Array | None:
         return output_mask(self.layer, mask)
 
-    def wired(self, two_way: bool) -> tuple[Self, bool]:
+    def wired(self, two_way: TwoWay) -> tuple[Self, TwoWay]:
         layer, two_way = wired(self.layer, two_way)
         return replace(self, layer=layer), two_way
 

@@ -1,14 +1,14 @@
 """The loss for answers of yes or no."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from typednn.core.annotations import Array, Bool, Float, Real
 from typednn.core.checked import checked
 from typednn.core.record import field, record
-from typednn.losses.mean import as_float, require_shape, shares, weighted
+from typednn.losses.mean import as_float, require_shape, shares, weighted, weights_by_class
 from typednn.ops.logistic import sigmoid
 from typednn.ops.require import require
 
@@ -35,9 +35,10 @@ class BinaryCrossEntropy:
 
     def __post_init__(self) -> None:
         if self.pos_weight is not None:
-            weights = np.asarray(self.pos_weight, np.float64)
-            require(np.isfinite(weights) & (weights >= 0), "pos_weight cannot hold {}", weights)
-            object.__setattr__(self, "pos_weight", weights)
+            given: Any = self.pos_weight
+            if hasattr(given, "iloc") and given.index.dtype.kind not in "iu":
+                given = given.to_numpy()  # as from a frame of labels, in its columns' order
+            object.__setattr__(self, "pos_weight", weights_by_class("pos_weight", given))
 
     @checked
     def forward(

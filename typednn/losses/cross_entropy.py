@@ -1,23 +1,31 @@
 """The loss for choosing one class of several."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from typednn.core.annotations import Array, Bool, DType, Float, Int, Real
 from typednn.core.checked import checked
-from typednn.core.record import field, record
+from typednn.core.record import field, label, record
 from typednn.core.settings import require_range
-from typednn.losses.mean import as_float, per_weight, require_shape, spread, weighted
+from typednn.losses.mean import (
+    as_float,
+    per_weight,
+    require_shape,
+    spread,
+    weighted,
+    weights_by_class,
+)
 from typednn.ops.require import require
 
 if TYPE_CHECKING:
-    ClassWeight = Array | Sequence[float]
+    ClassWeight = Array | Sequence[float] | Mapping[int, float]
 else:
     ClassWeight = Float[Array, "classes"]  # `__post_init__` makes an array of a list
 
 _LARGEST = {info.bits // 8: info.max for info in map(np.finfo, "efgd")}  # by size in bytes
+_ROUNDING = 0.02  # in the sum of probabilities that were written with two decimals
 
 
 @record
@@ -37,12 +45,13 @@ class CrossEntropy:
     class_weight: ClassWeight | None = field(default=None, kw_only=True)
     ignore_index: int = field(default=-100, kw_only=True)
     label_smoothing: float = field(default=0.0, kw_only=True)
+    # Set within a step of `fit` on labels, in case the step makes probabilities of them.
+    divides_as_for_labels: bool | None = label()
 
     def __post_init__(self) -> None:
         require_range("label_smoothing", self.label_smoothing, 0, 1, high_allowed=True)
         if self.class_weight is not None:
-            weights = np.asarray(self.class_weight, np.float64)
-            require(np.isfinite(weights) & (weights >= 0), "class_weight cannot hold {}", weights)
+            weights = weights_by_class("class_weight", self.class_weight)
             object.__setattr__(self, "class_weight", weights)
 
     @checked
@@ -52,6 +61,12 @@ class CrossEntropy:
         targets: Int[Array, "*batch"] | Float[Array, "*batch classes"],
         weight: Real[Array, "..."] | Bool[Array, "..."] | None = None,
     ) -> tuple[Float[Array, ""], CrossEntropyCache]:
+        # A contrastive loss has as many classes as rows, and a last batch may have one.
+        if logits.shape[-1] == 1 and (logits.shape, targets.shape) != ((1, 1), (1,)):
+            raise ValueError(
+                "CrossEntropy needs a logit for each class, but the model gives one, so the loss "
+                "would always be 0. For one logit, use tn.BinaryCrossEntropy()."
+            )
         logits = as_float(logits)
         wanted, row_weight, total_weight = self._weigh(targets, weight, logits)
         if weight is not None:
@@ -85,7 +100,9 @@ class CrossEntropy:
         else:
             counts = self._counts(targets, weight)
             if isinstance(self.class_weight, np.ndarray):
-                counts = counts * np.take(self.class_weight, np.where(counts != 0, targets, 0))
+                # A label out of range is left for `forward` to name.
+                labels = np.clip(targets, 0, len(self.class_weight) - 1)
+                counts = counts * np.take(self.class_weight, labels)
         total: Array = counts.sum()
         return total
 
@@ -109,7 +126,14 @@ class CrossEntropy:
             wanted = weighted(targets.astype(dtype), weight)
             require(wanted >= 0, "targets are probabilities, so cannot hold {}", targets)
             row_weight = wanted.sum(axis=-1, keepdims=True)
-            total_weight = (np.ones(shape[:-1], dtype) if weight is None else weight).sum()
+            weight = np.ones((*shape[:-1], 1), dtype) if weight is None else weight
+            require(
+                np.abs(row_weight - weight) <= _ROUNDING * weight,
+                "targets are probabilities, but a row of them adds up to {}. Pass labels as "
+                "integers without a class axis; for several labels a row, use BinaryCrossEntropy.",
+                per_weight(row_weight, weight),
+            )
+            total_weight = weight.sum()
 
         plain = wanted
         if self.label_smoothing:
@@ -119,7 +143,7 @@ class CrossEntropy:
             class_weight = self.class_weight.astype(dtype)
             wanted = wanted * class_weight
             row_weight = wanted.sum(axis=-1, keepdims=True)
-            if are_labels:
+            if are_labels or self.divides_as_for_labels:
                 total_weight = (plain * class_weight).sum()
         return wanted, row_weight, total_weight
 

@@ -1,6 +1,8 @@
 """Weighted means, and the guards that every loss shares. These never go off."""
 
 import math
+import numbers
+from typing import Any
 
 import numpy as np
 
@@ -61,3 +63,21 @@ def shares(values: Array, weight: Array | None) -> tuple[Array, Array]:
     weight = _column(weight, values.shape, values.dtype)
     total = (repeats * weight.sum(dtype=np.float64)).astype(values.dtype)
     return per_weight(weight, total), total / features
+
+
+def weights_by_class(name: str, given: Any) -> Array:
+    """A dictionary or a series goes by class number. One below its last that it skips weighs 1."""
+    if hasattr(given, "items"):
+        given = dict(given.items())
+        for key in given:
+            if not (
+                isinstance(key, numbers.Real | np.bool_) and 0 <= float(key) == int(float(key))
+            ):
+                raise ValueError(
+                    f"{name} goes by class number, from 0, but has the key {key!r}: "
+                    "number its keys as the labels are, or pass a list in that order"
+                )
+        given = [given.get(number, 1) for number in range(int(max(given, default=-1)) + 1)]
+    weights = np.asarray(given, np.float64)
+    require(np.isfinite(weights) & (weights >= 0), f"{name} cannot hold {{}}", weights)
+    return weights

@@ -1,5 +1,6 @@
 """Operations that make, rearrange, reduce or contract arrays."""
 
+import dataclasses
 import math
 import string
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import Polynomial
 
+from typednn.core.annotations import DType
 from typednn.graph.node import Node
 from typednn.onnx.batch import refuse
 from typednn.onnx.builder import Builder
@@ -74,12 +76,36 @@ def _reduction(builder: Builder, node: Node, x: str) -> str:
         refuse(node, f"{node.op} of uint64")
     if not axes:
         return x
-    if node.op.startswith("arg"):
-        kind = f"Arg{node.op[3:].title()}"
-        x = builder.cast(x, source, working_dtype(kind, source))
-        return builder.op(kind, x, axis=axes[0], keepdims=keepdims)
-    kind = f"Reduce{node.op.title()}"
-    return compute(builder, kind, node, [x], builder.sizes(axes), keepdims=keepdims)
+
+    def reduced(op: str, array: str) -> str:
+        if not op.startswith("arg"):
+            like = dataclasses.replace(node, dtype=source) if op != node.op else node
+            options = builder.sizes(axes)
+            return compute(
+                builder, f"Reduce{op.title()}", like, [array], options, keepdims=keepdims
+            )
+        kind = f"Arg{op[3:].title()}"
+        array = builder.cast(array, source, working_dtype(kind, source))
+        return builder.op(kind, array, axis=axes[0], keepdims=keepdims)
+
+    result = reduced(node.op, x)
+    if source.kind != "f" or node.op in ("sum", "prod"):
+        return result
+    flags = nan_flags(builder, x, source)
+    first = reduced("argmax", flags) if node.op.startswith("arg") else None
+    return unless_flagged(builder, reduced("max", flags), result, source, first)
+
+
+def nan_flags(builder: Builder, x: str, dtype: DType) -> str:
+    """A runtime's maximum may drop a NaN, but not a 1 that marks its place."""
+    return builder.cast(builder.op("Not", builder.op("Equal", x, x)), bool, dtype)
+
+
+def unless_flagged(
+    builder: Builder, flags: str, result: str, dtype: DType, other: str | None = None
+) -> str:
+    other = other or builder.constant(np.array(np.nan, dtype))
+    return builder.op("Where", builder.cast(flags, dtype, bool), other, result)
 
 
 def _einsum(builder: Builder, node: Node, a: str, b: str) -> str:

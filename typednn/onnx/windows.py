@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from typednn.graph.node import Node
+from typednn.onnx.arrays import nan_flags, unless_flagged
 from typednn.onnx.batch import refuse
 from typednn.onnx.builder import Builder
 from typednn.onnx.dtypes import compute
@@ -46,7 +47,15 @@ def _pool(builder: Builder, node: Node, x: str) -> str:
     if any(max(padding) >= size for padding, size in zip(window.padding, window.size)):
         refuse(node, f"{node.op} with padding as wide as its window")
     if node.op == "max_pool2d":
-        return _slide(builder, "MaxPool", node, x)
+        if node.dtype.kind != "f":
+            return _slide(builder, "MaxPool", node, x)
+        both = builder.op("Concat", x, nan_flags(builder, x, node.dtype), axis=3)
+        both, count = _slide(builder, "MaxPool", node, both), node.shape[3]
+        largest, flags = (
+            builder.op("Slice", both, *map(builder.sizes, ([start], [start + count], [3])))
+            for start in (0, count)
+        )
+        return unless_flagged(builder, flags, largest, node.dtype)
     if window.dilation != (1, 1):
         refuse(node, f"{node.op} with dilation")
     mean = _slide(builder, "AveragePool", node, x, count_include_pad=1)

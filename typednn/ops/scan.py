@@ -8,6 +8,7 @@ import numpy as np
 from typednn.core.dispatch import primitive
 from typednn.core.errors import ShapeError
 from typednn.core.structure import structure_of
+from typednn.core.tree import all_marked
 
 Carry = TypeVar("Carry")
 Output = TypeVar("Output")
@@ -39,7 +40,7 @@ def scan(
         for whole, part in zip(stacked, parts.flatten(output)):
             whole[t] = part
         carry = new_carry
-    return carry, parts.build(stacked)
+    return carry, all_marked(parts.build(stacked), 0)  # a stack of states is not a next state
 
 
 def scan_length(inputs: Any) -> int:

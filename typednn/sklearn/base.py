@@ -229,10 +229,19 @@ class BaseMLP(BaseEstimator):
             state = getattr(interruption, "state", state)
             warnings.warn("Training interrupted by user.", stacklevel=2)
         except DivergedError as error:
-            raise ValueError(
-                "Solver produced non-finite parameter weights. The input data may contain large "
-                "values and need to be preprocessed, or learning_rate_init may be too high."
-            ) from error
+            if not held_out:
+                advice = ", or learning_rate_init may be too high" * error.follows_update
+                raise ValueError(
+                    "Solver produced non-finite parameter weights. The input data may contain "
+                    f"large values and need to be preprocessed{advice}."
+                ) from error
+            state = error.state
+            progress.note_divergence()
+            warnings.warn(
+                f"Training diverged in iteration {self.n_iter_}. The best weights so far are kept.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
         self._solver_state = state
         kept = (progress.best or model) if held_out else state.model
         self.coefs_, self.intercepts_, self._norms = parts_of(kept)
@@ -246,7 +255,12 @@ class BaseMLP(BaseEstimator):
 
     def _validator(self, held_out: Samples, engine: Engine) -> Callable[[Network], float]:
         score = self._scorer(held_out)
-        return lambda model: score(outputs_between_epochs(model, held_out.x, engine))
+
+        def validate(model: Network) -> float:
+            found = outputs_between_epochs(model, held_out.x, engine)
+            return score(found) if np.isfinite(found).all() else math.nan
+
+        return validate
 
     def _batch_size(self, rows: int) -> int:
         if isinstance(self.batch_size, str):

@@ -14,7 +14,7 @@ from typednn.sklearn.network import Network
 from typednn.sklearn.sparse import Entries, Matrices, entries_of, is_thin, usual_room
 from typednn.sklearn.stages import Stage
 from typednn.training import tables
-from typednn.training.data import Batch, Data
+from typednn.training.data import Batch, Data, Reader
 from typednn.training.feeds import AtHand, Piece
 
 
@@ -52,9 +52,10 @@ class Epochs(AtHand):
         self._room = usual_room(samples.x, batch_size) if takes_entries else 0
         x, *others = self._batches(slice(0, 1), 1, 1)  # one row stands for them all
         first = Entries(*[part[0] for part in x]) if self._room else np.zeros(x.shape[1:], x.dtype)
-        form = Data(Batch(first, *[part if part is None else part[0] for part in others]), model)
+        reader = Reader(model)
+        form = Data(Batch(first, *[part if part is None else part[0] for part in others]), reader)
         form.rows = len(samples.y) + stage.filling
-        super().__init__(form, model, batch_size, False, tables.PIECE_BYTES)
+        super().__init__(form, reader, batch_size, False, tables.PIECE_BYTES)
 
     def pieces(self, key: Array, epoch: int) -> Iterator[Piece]:
         if self._random is not None and epoch != self._epoch:

@@ -54,6 +54,15 @@ class Progress:
             return None
         return replace(state, optimizer=replace(solver, lr=np.asarray(rate, np.float64)))
 
+    def note_divergence(self) -> None:
+        """As scikit-learn records such an epoch. No later one could do better."""
+        mlp = self._mlp
+        mlp.n_iter_, mlp.loss_, self.has_converged = mlp.n_iter_ + 1, np.nan, True
+        mlp.loss_curve_.append(mlp.loss_)
+        if mlp.validation_scores_ is None:
+            mlp.validation_scores_, mlp.best_validation_score_ = [], -np.inf
+        mlp.validation_scores_.append(np.nan)
+
     def _has_improved(self, model: Network) -> bool:
         mlp: Any = self._mlp
         if self.validate is None:

@@ -6,7 +6,7 @@ Costs are reckoned and not timed, so that the same calls always give the same bi
 import math
 from typing import Any, NamedTuple
 
-from typednn.engines.cores import thread_limit
+from typednn.engines.cores import may_run_new_code, thread_limit
 from typednn.engines.protocol import BLAS, Engine
 from typednn.layers.dropout import Dropout
 from typednn.layers.linear import Linear
@@ -61,7 +61,7 @@ class Costs:
         The whole step is compiled only where that cannot leave a fit of a second or more behind
         scikit-learn's: at once if it is soon repaid, or else when the lead so far covers it.
         """
-        if earlier + count * self.epoch < _WORTH_TRACING:
+        if earlier + count * self.epoch < _WORTH_TRACING or not may_run_new_code():
             return [Stage("numpy", count)]
         before = earlier / self.epoch  # as many again are likely to follow
         gain, compiling = self._native_lead - self._blas_lead, self._compiling

@@ -1,7 +1,9 @@
 """A data set: arrays that share their first axis, checked once and read a piece at a time."""
 
+import functools
 import math
-from collections.abc import Iterable
+import zlib
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +11,13 @@ import numpy as np
 from typednn.core.annotations import Array, DType
 from typednn.core.errors import ShapeError
 from typednn.core.nodes import children, is_array, is_record
+from typednn.core.signature import signatures
 from typednn.core.structure import structure_of
-from typednn.core.tree import leaves, map_leaves, with_children
+from typednn.core.tree import leaves, map_arrays, with_children
+from typednn.layers.context import as_mask
 from typednn.training import tables
-from typednn.training.dtypes import wanted_dtypes
+from typednn.training.columns import Columns, in_known_order, remembered
+from typednn.training.dtypes import DTypes, wanted_dtypes
 from typednn.training.step import position_weight
 from typednn.training.tables import Rows, Table, array_table, is_table, spans, table_of
 
@@ -26,21 +31,36 @@ class Batch(NamedTuple):
     sample_weight: Any = None
 
 
-class Data:
-    """Rows come in the dtypes that `model` and `loss` want. Raises for what they cannot use."""
+class Reader:
+    """Holds all the data of one call to the same column names and dtypes."""
 
-    def __init__(self, batch: Batch, model: object, loss: object = None) -> None:
+    def __init__(self, model: object, loss: object = None) -> None:
+        self.model, self.loss = model, loss
+        self.columns: Columns = remembered(model)
+        self.dtypes: dict[Hashable, DTypes] = {}
+
+    def copy(self) -> "Reader":
+        other = Reader(self.model, self.loss)
+        other.columns = dict(self.columns)
+        return other
+
+
+class Data:
+    """Rows come in the dtypes that the model and the loss want. Raises for what they cannot use."""
+
+    def __init__(self, batch: Batch, reader: Reader) -> None:
         held: dict[int, Table] = {}
-        self._outline = Batch(*[_outline(part, name, held) for name, part in zip(_PARTS, batch)])
-        layout = self.layout = structure_of(self._outline)
-        self._tables = [held.get(id(x)) or array_table(x) for x in layout.flatten(self._outline)]
-        self.columns = {
-            leaf.path: list(table.columns)
-            for leaf, table in zip(layout.leaves, self._tables)
-            if table.columns
-        }
+        model, self.columns = reader.model, reader.columns
+        self.outline = Batch(*[_outline(part, name, held) for name, part in zip(_PARTS, batch)])
+        layout = self.layout = structure_of(self.outline)
+        self._tables = [
+            in_known_order(held[id(x)], leaf.path, self.columns)
+            if id(x) in held
+            else array_table(x)
+            for leaf, x in zip(layout.leaves, layout.flatten(self.outline))
+        ]
         self.rows = self._count_rows()
-        self.dtypes = wanted_dtypes(model, loss, layout.leaves, self.batch)
+        self.dtypes = wanted_dtypes(model, reader.loss, layout.leaves, self.batch, reader.dtypes)
         self.row_bytes = sum(
             math.prod(table.shape[1:]) * max(table.dtype.itemsize, dtype.itemsize)
             for table, dtype in zip(self._tables, self.dtypes)
@@ -54,8 +74,34 @@ class Data:
     @property
     def is_one_vector(self) -> bool:
         """Whether x may be the features of one sample, and not a number from each of many."""
-        x = self._outline.x
+        x = self.outline.x
         return is_array(x) and x.ndim == 1 and self.dtypes[0].kind == "f"
+
+    @functools.cached_property
+    def row_form(self) -> Hashable:
+        """All of its signature but the number of rows."""
+        layout = self.layout
+        arrays = [(x.path, x.shape[1:], dtype) for x, dtype in zip(layout.leaves, self.dtypes)]
+        return tuple(arrays), frozenset(layout.containers), signatures(layout.settings)
+
+    def stand_in(self, rows: int) -> Batch:
+        """What a model is given for so many rows, to trace it with."""
+        zeros = [
+            np.broadcast_to(dtype.type(0), (rows, *table.shape[1:]))
+            for table, dtype in zip(self._tables, self.dtypes)
+        ]
+        return self.batch(zeros)._replace(y=None, sample_weight=None)
+
+    def sketch(self) -> int:
+        """A number that tells other data from this, by its size and a few rows."""
+        rows = np.arange(0, self.rows, 1 + self.rows // 64)
+        return zlib.crc32(b"".join([b"%d" % self.rows, *(x.tobytes() for x in self.read(rows))]))
+
+    def without_inputs(self, rows: Rows) -> Batch:
+        parts = list(zip(self._tables, self.dtypes))[len(leaves(self.outline.x)) :]
+        arrays = [table.take(rows, dtype) for table, dtype in parts]
+        batch: Batch = with_arrays(self.outline._replace(x=None), arrays)
+        return batch
 
     def read(self, rows: Rows) -> list[Array]:
         """These rows of each array, in the order of `tn.leaves`."""
@@ -64,7 +110,7 @@ class Data:
     def batch(self, arrays: list[Array]) -> Batch:
         """What `read` returned, in the form that the data was given in."""
         if self.layout.classes:  # a record must check and freeze its fields
-            batch: Batch = with_arrays(self._outline, arrays)
+            batch: Batch = with_arrays(self.outline, arrays)
         else:
             batch = self.layout.build(arrays)
         return batch
@@ -116,17 +162,20 @@ _PARTS = Batch._fields
 def with_arrays(tree: Any, arrays: Iterable[Array]) -> Any:
     """`tree` with other arrays, which may have other shapes, in the order of `tn.leaves`."""
     remaining = iter(arrays)
-    return map_leaves(lambda _: next(remaining), tree)
+    return map_arrays(lambda _: next(remaining), tree)
 
 
 def _outline(part: Any, name: str, held: dict[int, Table]) -> Any:
     """`part` as a tree of arrays. For a list or a frame, one that takes no memory stands in."""
-    if part is None or (type(part) is np.ndarray and part.dtype.kind in "biuf"):
+    kinds = "b" if name == "mask" else "biuf"
+    if part is None or (type(part) is np.ndarray and part.dtype.kind in kinds):
         return part
     if type(part) is tuple and part and all(type(item) in (bool, int, float) for item in part):
         part = list(part)  # as from zip(*pairs)
     if is_table(part):
         table = table_of(part, name)
+        if name == "mask" and table.dtype != bool:
+            table = _as_booleans(table)
         stand_in = np.broadcast_to(np.zeros((), table.dtype), table.shape)
         held[id(stand_in)] = table
         return stand_in
@@ -139,6 +188,15 @@ def _outline(part: Any, name: str, held: dict[int, Table]) -> Any:
             f"but is of type {type(part).__name__} and holds none"
         )
     return part
+
+
+def _as_booleans(table: Table) -> Table:
+    def take(rows: Rows, dtype: DType) -> Any:
+        return as_mask(table.take(rows, table.dtype))
+
+    for span in spans(table.shape[0], 8 * math.prod(table.shape[1:])) if table.shape else ():
+        take(span, table.dtype)  # to raise before the run starts
+    return table._replace(dtype=np.dtype(bool), take=take)
 
 
 def _usable(values: Array, dtype: DType) -> Array:

@@ -13,11 +13,12 @@ import numpy as np
 
 from typednn.core.annotations import Array, DType
 from typednn.core.errors import ShapeError, TypeCheckError
-from typednn.core.hints import alternatives, hint_of, is_array_hint
+from typednn.core.hints import alternatives, hint_of, is_array_hint, signature_of
 from typednn.core.memo import Memo
 from typednn.core.signature import signature
 from typednn.core.structure import Leaf, structure_of
 from typednn.core.switch import checks
+from typednn.graph.code import users_code
 from typednn.layers.context import Context
 from typednn.layers.protocol import forward
 
@@ -33,11 +34,21 @@ def outputs_of(model: Any, batch: Any) -> Any:
 
 
 def wanted_dtypes(
-    model: Any, loss: Any, leaves: Sequence[Leaf], build: Callable[[list[Array]], Any]
+    model: Any,
+    loss: Any,
+    leaves: Sequence[Leaf],
+    build: Callable[[list[Array]], Any],
+    of_this_call: dict[Hashable, DTypes],
 ) -> DTypes:
     """One for each of a batch's `leaves`; `build` makes a batch of such arrays."""
     key = signature(model), signature(loss), *[(x.path, x.shape[1:], x.dtype) for x in leaves]
-    return _known.get(key) or _known.remember(key, _find(model, loss, leaves, build))
+    dtypes = _known.get(key) or of_this_call.get(key)
+    if dtypes is None:
+        dtypes = of_this_call[key] = _find(model, loss, leaves, build)
+        # Users' code may count its runs, so each call must make as many as the last.
+        if not users_code(outputs_of, structure_of((model, loss))):
+            _known.remember(key, dtypes)
+    return dtypes
 
 
 def _find(
@@ -84,7 +95,7 @@ def _takes_any_numbers(loss: Any) -> bool:
     """Whether the annotation of the targets leaves nothing to try, as for regression."""
     function = inspect.unwrap(type(loss).forward)
     try:
-        hint = hint_of(function, list(inspect.signature(function).parameters)[2], [loss])
+        hint = hint_of(function, list(signature_of(function).parameters)[2], [loss])
     except (NameError, IndexError):
         return False
     taken = [set(member.dtypes) for member in alternatives(hint) if _lists_dtypes(member)]

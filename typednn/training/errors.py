@@ -14,6 +14,7 @@ class DivergedError(FloatingPointError):
 
     step: int  # the number of good steps before the bad one
     layer: str | None  # the first to go wrong, such as "model.layers[2]" or "loss"
+    follows_update: bool = True  # or else the learning rate cannot be to blame
     state: TrainState[Any]  # the last good one
     best: TrainState[Any] | None = None  # if `fit` was monitoring a score
     history: History
@@ -25,5 +26,6 @@ class Interrupted(KeyboardInterrupt):
     __module__ = "typednn"
 
     state: TrainState[Any]  # after the last finished epoch
+    latest: TrainState[Any]  # with the steps since then, as in the checkpoint
     best: TrainState[Any] | None = None  # if `fit` was monitoring a score
     history: History

@@ -1,37 +1,38 @@
 """Running a model on data without changing it."""
 
-import functools
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from typednn.core.annotations import Array
 from typednn.core.dispatch import is_tracing
-from typednn.core.errors import TraceError
-from typednn.core.memo import Memo
-from typednn.core.signature import signature
+from typednn.core.settings import require_count
 from typednn.core.structure import structure_of
-from typednn.engines.jit import jit
+from typednn.core.tree import map_arrays
 from typednn.engines.protocol import Engine, require_engine
-from typednn.graph.capture import capture_pure
-from typednn.graph.cost import seconds_saved
+from typednn.graph.code import users_code
 from typednn.graph.tape import refuse
 from typednn.layers.protocol import HasForward, Layer
+from typednn.losses.mean import per_weight, weighted
 from typednn.losses.protocol import Loss
-from typednn.training.data import Batch, Data, with_arrays
+from typednn.ops.scan import scan
+from typednn.training.columns import as_one_row
+from typednn.training.data import Batch, Data, Reader, with_arrays
 from typednn.training.dtypes import outputs_of
 from typednn.training.feeds import FROM_SOURCE, source_of
 from typednn.training.metrics import Gathered, Metric, Metrics, by_name
-from typednn.training.runner import warn_of_numpy
+from typednn.training.pieces import Job, Pieces
+from typednn.training.soundness import require_logits
 from typednn.training.step import position_weight, score
+from typednn.training.traces import Traces, warn
 
 Output = TypeVar("Output")
+Scores: TypeAlias = dict[str, tuple[Array, Array]]  # each a mean, and the weight that it is over
 
-_PIECE_BYTES = 16 << 20  # of activations
-_FEW_ROWS = 16  # that are one piece whatever the model
-_plans: Memo[Hashable, "_Plan"] = Memo(256)
+NO_WEIGHT = "no row has any weight, as all are masked, ignored or weigh 0"
+_SECONDS_A_LOSS = 5e-5  # for one call on NumPy
 
 
 def predict(
@@ -39,35 +40,51 @@ def predict(
     x: object,
     *,
     mask: object = None,
+    batch_size: int | None = None,
     engine: Engine | None = None,
 ) -> Output:
-    """The model's outputs in evaluation mode.
+    """The outputs of `forward` in evaluation mode: on all of `x`, or on each `batch_size` rows.
 
-    Works in pieces, and by default compiles when there is enough data for that to pay.
+    Works in pieces if the model treats each row by itself, and by default compiles when there is
+    enough data for that to pay.
     """
     if is_tracing():
+        if batch_size is not None:
+            refuse("predict with a batch_size", "leave it out")
         result: Output = outputs_of(model, Batch(x, mask=mask))
         return result
-    require_engine(engine or "native")
-    data = Data(Batch(x, mask=mask), model)
+    _require_options(engine, batch_size)
+    reader = Reader(model)
+    data = Data(Batch(as_one_row(x, reader.columns), mask=mask), reader)
     if data.is_one_vector:
         result = outputs_of(model, data.batch(data.read(slice(None))))
-        return result
+    else:
+        result = _joined(
+            Pieces(engine).run(Job(outputs_of, model, (), batch_size), data), data.rows
+        )
+    return result
+
+
+def _require_options(engine: Engine | None, batch_size: int | None) -> None:
+    require_engine(engine or "native")
+    if batch_size is not None:
+        require_count("batch_size", batch_size)
+
+
+def _joined(pieces: Iterator[tuple[slice, Batch, Any]], rows: int) -> Any:
     whole: list[Array] = []
-    for span, _, piece in _in_pieces(outputs_of, model, data, engine):
-        if span.stop - span.start == data.rows:
-            result = piece
-            return result
+    for span, _, piece in pieces:
+        if span.stop - span.start == rows:
+            return piece
         arrays = structure_of(piece).flatten(piece)
-        whole = whole or [np.empty((data.rows, *array.shape[1:]), array.dtype) for array in arrays]
+        whole = whole or [np.empty((rows, *array.shape[1:]), array.dtype) for array in arrays]
         for target, array in zip(whole, arrays):
-            if array.shape[:1] != (span.stop - span.start,):
+            if array.shape != target[span].shape:
                 raise ValueError(
-                    "predict needs a model that gives one row of output for each of input"
+                    "to work in batches, the model must give one row of output for each of input"
                 )
             target[span] = array
-    result = with_arrays(piece, whole)
-    return result
+    return with_arrays(piece, whole)
 
 
 def evaluate(
@@ -79,39 +96,51 @@ def evaluate(
     mask: object = None,
     sample_weight: object = None,
     metrics: Metrics | None = None,
+    batch_size: int | None = None,
     engine: Engine | None = None,
 ) -> dict[str, float]:
     """The mean "loss" in evaluation mode, and the "accuracy" if the loss has a notion of it.
 
-    Each of `metrics` is called once, with all the outputs and all the targets. Without `y`, `x` is
-    a source of batches, as for `fit`.
+    The data counts as one batch, unless `batch_size` is given; that matters only where the model or
+    the loss lets rows interact. Each of `metrics` is called once, with all the outputs and all the
+    targets. Without `y`, `x` is a source of batches, as for `fit`.
     """
-    require_engine(engine or "native")
+    _require_options(engine, batch_size)
     if isinstance(loss, type):
         raise TypeError(f"loss is a class: did you mean {loss.__name__}()?")
+    require_logits(model, loss)
     batch, named = Batch(x, y, mask, sample_weight), by_name(metrics)
     if is_tracing():
-        if named:
-            refuse("evaluate with metrics", "call them on the outputs of predict")
+        if named or batch_size:
+            refuse("evaluate with metrics or a batch_size", "work from the outputs of predict")
         means: dict[str, Any] = {
-            name: mean for name, (mean, _) in _scores(model, loss, False, batch)[0].items()
+            name: mean for name, (mean, _) in _scores(model, loss, False, None, batch)[0].items()
         }
         return means
+    traces, reader = Traces(), Reader(model, loss)
     if y is FROM_SOURCE:
-        parts: Iterable[Data] = source_of(batch, model, loss, passes=1).parts(0)
+        parts = source_of(batch, reader, passes=1).parts(0, traces)
     else:
-        parts = [Data(batch, model, loss)]
-    return evaluate_parts(model, loss, parts, named, engine)
+        parts = iter([Data(batch, reader)])
+    scores = evaluate_parts(model, loss, parts, named, Pieces(engine, traces), batch_size)
+    if scores is None:
+        warn(f"the scores mean nothing: {NO_WEIGHT}")
+    return scores or dict.fromkeys(named, math.nan) | dict.fromkeys(score_names(loss, ()), 0.0)
 
 
 def score_names(loss: Loss, metrics: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(["loss", *["accuracy"] * hasattr(loss, "accuracy"), *metrics]))
 
 
-def try_out(model: Layer, loss: Loss, data: Data) -> None:
+def try_out(model: Layer, loss: Loss, data: Data, rows: int) -> None:
     """Raise now, and not after an epoch, if the shapes of `data` do not fit."""
     with np.errstate(all="ignore"):
-        _scores(model, loss, False, data.batch(data.read(slice(2))))
+        _scores(model, loss, False, None, data.batch(data.read(slice(rows))))
+
+
+def may_couple_rows(loss: Loss) -> bool:
+    """The kit's losses are all means over rows."""
+    return bool(users_code(score, structure_of(loss)))
 
 
 def evaluate_parts(
@@ -119,83 +148,80 @@ def evaluate_parts(
     loss: Loss,
     parts: Iterable[Data],
     metrics: Mapping[str, Metric],
-    engine: Engine | None,
-) -> dict[str, float]:
+    pieces: Pieces,
+    batch_size: int | None,
+) -> dict[str, float] | None:
+    """None if nothing has any weight."""
     totals: dict[str, tuple[float, float]] = {}
-    gathered, settings = Gathered(), (loss, bool(metrics))
-    pieces = (x for data in parts for x in _in_pieces(_scores, model, data, engine, *settings))
-    for _, batch, (scores, outputs) in pieces:
-        if metrics:
-            gathered.add(outputs, batch.y, position_weight(model, batch.mask, batch.sample_weight))
-        for name, (mean, weight) in scores.items():
-            total, seen = totals.get(name, (0.0, 0.0))
-            part = float(mean) * float(weight) if weight else 0.0
-            totals[name] = total + part, seen + float(weight)
+    gathered = Gathered()
+    for data in parts:
+        for batch, scores, outputs in _scored(model, loss, data, bool(metrics), pieces, batch_size):
+            if metrics:
+                weight = position_weight(model, batch.mask, batch.sample_weight)
+                gathered.add(outputs, batch.y, weight)
+            for name, (mean, weight) in scores.items():
+                total, seen = totals.get(name, (0.0, 0.0))
+                part = float(mean) * float(weight) if weight else 0.0
+                totals[name] = total + part, seen + float(weight)
+    if not totals["loss"][1]:
+        return None
     means = {name: total / weight if weight else 0.0 for name, (total, weight) in totals.items()}
     return means | gathered.scores(metrics) if metrics else means
 
 
-def engine_for(model: Layer, data: Data, repeats: int) -> Engine:
-    """The quicker engine for evaluating this many times."""
-    return "native" if data.rows * repeats >= _plan(model, data).rows_to_compile else "numpy"
+def _scored(
+    model: Layer, loss: Loss, data: Data, keep_outputs: bool, pieces: Pieces, batch_size: int | None
+) -> Iterator[tuple[Batch, Scores, Any]]:
+    if not may_couple_rows(loss):
+        job = Job(_scores, model, (loss, keep_outputs, None), batch_size)
+    elif batch_size:
+        job = Job(_scores, model, (loss, keep_outputs, batch_size), batch_size, _SECONDS_A_LOSS)
+    else:
+        outputs = _joined(pieces.run(Job(outputs_of, model), data), data.rows)
+        batch = data.without_inputs(slice(None))
+        yield batch, _scores_of(model, loss, outputs, batch), outputs
+        return
+    for _, batch, (scores, outputs) in pieces.run(job, data):
+        yield batch, scores, outputs
 
 
 def _scores(
-    model: Layer, loss: Loss, keep_outputs: bool, batch: Batch
-) -> tuple[dict[str, tuple[Array, Array]], Any]:
-    """Each score's mean over the batch and the weight that it is a mean over; and the outputs."""
-    outputs = outputs_of(model, batch)
+    model: Layer, loss: Loss, keep_outputs: bool, batch_size: int | None, batch: Batch
+) -> tuple[Scores, Any]:
+    outputs, rows = outputs_of(model, batch), structure_of(batch).leaves[0].shape[0]
+    if batch_size is None or rows <= batch_size:
+        scores = _scores_of(model, loss, outputs, batch)
+    else:
+        scores = _scores_by_batch(model, loss, (outputs, batch._replace(x=None)), rows, batch_size)
+    return scores, outputs if keep_outputs else None
+
+
+def _scores_of(model: Layer, loss: Loss, outputs: Any, batch: Batch) -> Scores:
     mean, cache = score(model, loss, outputs, batch.y, batch.mask, batch.sample_weight)
     scores = {"loss": (mean, cache.total_weight)}
     if hasattr(loss, "accuracy"):
         weight = position_weight(model, batch.mask, batch.sample_weight)
         scores["accuracy"] = loss.accuracy(outputs, batch.y, weight)
-    return scores, outputs if keep_outputs else None
+    return scores
 
 
-class _Plan(NamedTuple):
-    rows: int  # in a piece
-    rows_to_compile: float  # from which on compiling takes less time than it saves
+def _scores_by_batch(
+    model: Layer, loss: Loss, given: tuple[Any, Batch], rows: int, size: int
+) -> Scores:
+    def add(totals: Any, part: tuple[Any, Batch]) -> Any:
+        found = _scores_of(model, loss, *part)
+        return {
+            name: (total + weighted(*found[name]), weight + found[name][1])
+            for name, (total, weight) in totals.items()
+        }
 
-
-def _plan(model: Any, data: Data) -> _Plan:
-    """From a trace, not from timings: the same call must always give the same bits."""
-    if data.rows <= _FEW_ROWS:
-        return _Plan(_FEW_ROWS, math.inf)
-    sample = data.batch(data.read(slice(_FEW_ROWS)))._replace(y=None, sample_weight=None)
-    key = signature(model), signature(sample)
-    if key in _plans:
-        return _plans[key]
-    try:
-        nodes = capture_pure(outputs_of, model, sample).graph.nodes
-    except Exception:  # if the fault is in the model, running it will show that
-        return _plans.remember(key, _Plan(256, math.inf))
-    row_bytes = sum(node.size * node.dtype.itemsize for node in nodes) / _FEW_ROWS
-    rows = 2 ** int(math.log2(min(max(_PIECE_BYTES / max(row_bytes, 1), _FEW_ROWS), 4096)))
-    saved = sum(map(seconds_saved, nodes)) / _FEW_ROWS
-    return _plans.remember(key, _Plan(rows, (0.05 + 5e-4 * len(nodes)) / max(saved, 1e-12)))
-
-
-@functools.cache
-def _compiled(function: Callable[..., Any], engine: Engine) -> Callable[..., Any]:
-    return jit(function, engine=engine)
-
-
-def _in_pieces(
-    function: Callable[..., Any], model: Any, data: Data, engine: Engine | None, *settings: object
-) -> Iterator[tuple[slice, Batch, Any]]:
-    plan = _plan(model, data)
-    chosen: Engine = engine or ("native" if data.rows >= plan.rows_to_compile else "numpy")
-    for start in range(0, data.rows, plan.rows):
-        span = slice(start, min(start + plan.rows, data.rows))
-        batch = data.batch(data.read(span))
-        if engine is None and start and span.stop - start < plan.rows:
-            chosen = "numpy"  # the short last piece is not worth compiling
-        try:
-            result = _compiled(function, chosen)(model, *settings, batch)
-        except TraceError as refusal:
-            if chosen == "numpy":
-                raise
-            chosen, result = "numpy", function(model, *settings, batch)
-            warn_of_numpy(refusal)
-        yield span, batch, result
+    whole = rows - rows % size
+    arrays = structure_of(given).flatten(given)
+    totals, _ = scan(
+        lambda totals, batch: (add(totals, with_arrays(given, batch)), None),
+        dict.fromkeys(score_names(loss, ()), (np.zeros(()), np.zeros(()))),
+        tuple(x[:whole].reshape(whole // size, size, *x.shape[1:]) for x in arrays),
+    )
+    if whole < rows:
+        totals = add(totals, map_arrays(lambda x: x[whole:], given))
+    return {name: (per_weight(total, weight), weight) for name, (total, weight) in totals.items()}

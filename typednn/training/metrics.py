@@ -1,16 +1,20 @@
 """Scores of the user's own, each given all the outputs at once."""
 
-import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, SupportsFloat, TypeAlias
 
 import numpy as np
 
 from typednn.core.annotations import Array
+from typednn.core.hints import signature_of
 from typednn.core.tree import leaves, map_leaves
 
 Metric: TypeAlias = Callable[..., SupportsFloat]
 Metrics: TypeAlias = Mapping[str, Metric] | Iterable[Metric]
+
+_TARGETS = re.compile("true|truth|target|label|actual", re.IGNORECASE)
+_OUTPUTS = re.compile("pred|hat$|y_score|y_prob|output|logit", re.IGNORECASE)
 
 
 def by_name(metrics: Metrics | None) -> dict[str, Metric]:
@@ -54,11 +58,29 @@ class Gathered:
         return {name: _score(name, metric, *joined) for name, metric in metrics.items()}
 
 
+def _parameters(metric: Metric) -> list[str]:
+    try:
+        return list(signature_of(metric).parameters)
+    except ValueError:  # one that is written in C
+        return []
+
+
+def _takes_targets_first(names: list[str]) -> bool:
+    """As scikit-learn's do, with `(y_true, y_pred)`."""
+    first, second = (
+        bool(_TARGETS.search(name)) - 2 * bool(_OUTPUTS.search(name))
+        for name in [*names, "", ""][:2]
+    )
+    return (first > 0 >= second) or (first >= 0 > second)
+
+
 def _score(name: str, metric: Metric, outputs: Any, targets: Any, weight: Array | None) -> float:
-    if weight is not None and "sample_weight" in inspect.signature(metric).parameters:
-        value = metric(outputs, targets, sample_weight=weight)
+    names = _parameters(metric)
+    pair = (targets, outputs) if _takes_targets_first(names) else (outputs, targets)
+    if weight is not None and "sample_weight" in names:
+        value = metric(*pair, sample_weight=weight)
     else:
-        value = metric(outputs, targets)
+        value = metric(*pair)
     if np.ndim(value) or not isinstance(value, SupportsFloat):  # type: ignore[arg-type]
         raise TypeError(f"the metric {name!r} must return one number, not {value!r:.80}")
     return float(value)

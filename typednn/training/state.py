@@ -1,5 +1,6 @@
 """All that a run needs to go on."""
 
+import dataclasses
 import functools
 from typing import Generic, NamedTuple, TypeVar
 
@@ -8,22 +9,37 @@ import numpy as np
 from typednn.core.annotations import Array, Bool, Float, Int, UInt32
 from typednn.core.errors import ShapeError
 from typednn.core.freeze import freeze, freeze_array
-from typednn.core.record import assemble, record, replace
+from typednn.core.nodes import is_same_class, walk
+from typednn.core.record import assemble, field, label, record, replace
 from typednn.core.structure import Structure, structure_of
-from typednn.core.tree import leaves
-from typednn.layers.context import Context
+from typednn.core.tree import all_marked, leaves
+from typednn.layers.context import Context, as_mask
 from typednn.layers.protocol import Layer, refuse_shared_parameters, require_layer
 from typednn.losses.protocol import Loss
 from typednn.ops.random import Seed, make_key
 from typednn.optimizers.protocol import Optimizer, Parameters, Step
+from typednn.training.soundness import require_trainable
 
 Model = TypeVar("Model", bound=Layer)
 Model_co = TypeVar("Model_co", bound=Layer, covariant=True)
 
 
 @record
+class BatchWeight:
+    """What `fit` tells `apply_gradients` of a weighted batch."""
+
+    mean: Float[Array, ""]
+    count: Float[Array, ""]  # what the total weight would be if every weight were 1
+    scale: Float[Array, ""]  # the mean over that of all the data
+
+
+@record
 class TrainState(Generic[Model_co]):
-    """A model in training. `step` and `epoch` count those that are done."""
+    """A model in training. `step` and `epoch` count those that are done.
+
+    `weights_seen` sums up the weights that a source of batches has lately given. In a state from
+    the middle of an epoch, `partway` says how far that had come.
+    """
 
     model: Model_co
     loss: Loss
@@ -32,6 +48,11 @@ class TrainState(Generic[Model_co]):
     step: Int[Array, ""]
     epoch: Int[Array, ""]
     key: UInt32[Array, "2"]
+    weights_seen: Float[Array, "2 4"] | None = field(default=None, kw_only=True)
+    partway: object = label()
+    batch_weight: BatchWeight | None = label()  # only within a step
+    # `dataclasses.replace` reads this from the state that it copies, and so hands that state over.
+    _earlier: dataclasses.InitVar[object] = field(default=property(lambda x: x), kw_only=True)
 
     @staticmethod
     def init(
@@ -48,17 +69,23 @@ class TrainState(Generic[Model_co]):
                     "the arguments are a model, a loss and an optimizer, in that order"
                 )
         refuse_shared_parameters(model)
+        require_trainable(model, loss)
+        model = all_marked(model, 0)
         zero = np.zeros((), np.int64)
         first_state = optimizer.init(trainable(model))
         return assemble(
             TrainState, [model, loss, optimizer, first_state, zero, zero, make_key(seed)]
         )
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, _earlier: object) -> None:
         """`dataclasses.replace` comes through here, with a new model or optimizer."""
         refuse_shared_parameters(self.model)
+        object.__setattr__(self, "model", all_marked(self.model, 0))
         needed = self.optimizer.init(trainable(self.model))
-        if problem := _first_difference(needed, self.optimizer_state):
+        problem = _first_difference(needed, self.optimizer_state)
+        if isinstance(_earlier, TrainState) and _earlier.optimizer_state is self.optimizer_state:
+            problem = problem or _other_rule(_earlier, self.optimizer)
+        if problem:
             raise ShapeError(
                 f"the optimizer's state does not fit this model and optimizer: {problem}. "
                 "Start afresh with tn.TrainState.init(model, loss, optimizer)."
@@ -66,7 +93,30 @@ class TrainState(Generic[Model_co]):
 
     def context(self, mask: Bool[Array, "..."] | None = None) -> Context:
         """The context for this step: training mode, and random numbers of its own."""
-        return assemble(Context, (True, self.key, mask, self.step, ""))
+        return assemble(Context, (True, self.key, as_mask(mask), self.step, ""))
+
+
+def _other_rule(earlier: TrainState[Layer], optimizer: Optimizer) -> str | None:
+    """Bare arrays of the right shapes may mean something else: a velocity is no sum of squares."""
+    kinds, params = [type(x) for x in _innermost(earlier.optimizer)], trainable(earlier.model)
+    for inner in _innermost(optimizer):
+        new = type(inner)
+        if not (
+            any(
+                issubclass(old, new) or issubclass(new, old) or is_same_class(old, new)
+                for old in kinds
+            )
+            or all(leaf.in_record for leaf in structure_of(inner.init(params)).leaves)
+        ):
+            return f"it is that of {kinds[0].__name__}, not of {new.__name__}"
+    return None
+
+
+def _innermost(optimizer: object) -> list[Optimizer]:
+    found = {path: node for path, node in walk(optimizer) if isinstance(node, Optimizer)}
+    return [
+        node for path, node in found.items() if not any(x.startswith(f"{path}.") for x in found)
+    ]
 
 
 def require_state(state: object) -> None:
@@ -108,12 +158,18 @@ def apply_gradients(
     """
     layout = structure_of(state.model)
     roles, arrays = _roles(layout), layout.flatten(state.model)
-    gradients = (
-        layout.flatten(grads) if structure_of(grads) is layout else _conformed(grads, state.model)
-    )
+    found = structure_of(grads)
+    fits = found is layout or found.leaves == layout.leaves
+    gradients = found.flatten(grads) if fits else _conformed(grads, state.model)
     params, param_grads = {}, {}
     for path, index in roles.trained.items():
         params[path], param_grads[path] = arrays[index], gradients[index]
+    if batch := state.batch_weight:
+        param_grads = {path: g * batch.scale.astype(g.dtype) for path, g in param_grads.items()}
+        if weight is not None:  # the gradients now carry the weights, which must count only once
+            weight = np.where(
+                batch.mean > 0, weight / (batch.mean + (batch.mean == 0)), batch.count
+            )
 
     step = Step(state.step, weight, roles.decayed)
     updated, slots = state.optimizer.update(params, param_grads, state.optimizer_state, step)

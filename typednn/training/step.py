@@ -6,6 +6,7 @@ from typednn.core.annotations import Array, Bool, Float
 from typednn.core.errors import ShapeError
 from typednn.layers.protocol import backward, forward, output_mask
 from typednn.losses.protocol import Loss, LossCache
+from typednn.training.soundness import declared_weight, untrained_loss
 from typednn.training.state import Model, TrainState, apply_gradients, require_state
 
 
@@ -31,6 +32,8 @@ def weighted_step(
 ) -> tuple[TrainState[Model], Float[Array, ""], Float[Array, ""]]:
     """`train_step`, with the batch's total weight as a third result."""
     require_state(state)
+    if field := declared_weight(state.loss):
+        raise untrained_loss(field)
     outputs, cache = forward(state.model, x, state.context(mask))
     loss, loss_cache = score(state.model, state.loss, outputs, y, mask, sample_weight)
     grad = state.loss.backward(loss_cache)

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from array import array as TypedList
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -49,7 +50,11 @@ def array_table(array: Array) -> Table:
 
 
 def is_table(value: object) -> bool:
-    return isinstance(value, list | range) or hasattr(value, "__array__") or hasattr(value, "tocsr")
+    return (
+        isinstance(value, list | range | TypedList)
+        or hasattr(value, "__array__")
+        or hasattr(value, "tocsr")
+    )
 
 
 def table_of(value: Any, name: str) -> Table:
@@ -61,7 +66,8 @@ def table_of(value: Any, name: str) -> Table:
     elif hasattr(value, "tocsr"):
         table = _sparse_table(value.tocsr())
     else:
-        table = array_table(np.asarray(value))
+        names = getattr(value, "column_names", None) or getattr(value, "columns", ())
+        table = array_table(np.asarray(value))._replace(columns=list(names))  # Arrow's, polars'
         if isinstance(hidden := getattr(value, "mask", None), np.ndarray) and hidden.any():
             place = table.place(slice(0, None), np.unravel_index(hidden.argmax(), hidden.shape))
             raise ValueError(f"{name} has a missing (masked) value at {place}")

@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from typednn.core.annotations import Array
+from typednn.core.collector import without_collecting
 from typednn.core.freeze import freeze_array
 from typednn.core.pool import Pool
 from typednn.engines.blas.chains import in_groups
 from typednn.engines.blas.operations import operation, without_outer_products
 from typednn.engines.blas.passes import Pass, compile_passes, pass_for
-from typednn.engines.collector import without_collecting
 from typednn.graph.capture import Captured
 from typednn.graph.node import VIEWS, Graph, Node
 from typednn.graph.simplify import simplify

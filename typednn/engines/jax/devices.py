@@ -37,8 +37,8 @@ class Devices:
         """JAX takes only even shares from the host, so an uneven batch waits for `split`."""
         shardings = [
             self.everywhere
-            if batch_axis is None or array.shape[batch_axis] % self._mesh.size
-            else self._along[batch_axis]
+            if batch_axis in (None, array.ndim) or array.shape[batch_axis or 0] % self._mesh.size
+            else self._along[batch_axis or 0]
             for array in arrays
         ]
         if self.process.total == 1:
@@ -51,7 +51,7 @@ class Devices:
 
     def split(self, array: jax.Array, batch_axis: int) -> jax.Array:
         """Within compiled code, where XLA pads uneven shares and leaves the padding out of sums."""
-        if self._mesh.size == 1:
+        if self._mesh.size == 1 or array.ndim == batch_axis:  # a batch may come with one number
             return array
         shares: jax.Array = lax.with_sharding_constraint(array, self._along[batch_axis])
         return shares

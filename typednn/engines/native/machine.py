@@ -1,19 +1,21 @@
 """From LLVM's text to machine code in this process."""
 
 import ctypes
-import os
 import threading
 import weakref
 
 from llvmlite import binding as llvm
 from llvmlite.binding import ffi
 
-from typednn.engines.cores import thread_limit
+from typednn.core.errors import TraceError
+from typednn.core.fork import no_fork, other_locks
+from typednn.engines.cores import may_run_new_code, thread_limit
 from typednn.engines.native.emit.text import Module
 from typednn.engines.native.target import Target
 
-# Held while LLVM works, and across a fork, which must not catch another thread inside it.
-lock = threading.RLock()
+# Any call into llvmlite takes its own lock, even one from the collector in another thread.
+with no_fork:
+    other_locks.append(ffi.lib._lock._lock)
 
 
 def python_function(name: str) -> str:
@@ -77,7 +79,9 @@ class MachineCode:
     """
 
     def __init__(self, module: Module, *, draft: bool = False) -> None:
-        with lock:
+        if not may_run_new_code():
+            raise TraceError("cannot compile: the system denies this process new executable memory")
+        with no_fork:
             files = _object_files(module, draft)
             context = llvm.create_context()
             self._engine = llvm.create_mcjit_compiler(
@@ -91,9 +95,3 @@ class MachineCode:
 
     def address(self, name: str) -> int:
         return self._engine.get_function_address(name)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-    )

@@ -10,14 +10,15 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from typednn.core.annotations import Array
+from typednn.core.collector import without_collecting
+from typednn.core.fork import no_fork
 from typednn.core.freeze import ALIGNMENT, aligned_empty
 from typednn.engines import cores
-from typednn.engines.collector import without_collecting
 from typednn.engines.native import target as machine_facts
 from typednn.engines.native.addresses import address_of
 from typednn.engines.native.emit.stages import arena_bytes, emit_plan
 from typednn.engines.native.emit.status import NO_FAILURE, Status
-from typednn.engines.native.machine import MachineCode, lock
+from typednn.engines.native.machine import MachineCode
 from typednn.engines.native.plan.kernel import kernels
 from typednn.engines.native.plan.planner import make_plan
 from typednn.engines.native.threads import MOST_THREADS, thread_pool
@@ -133,7 +134,7 @@ def program_for(graph: Graph, batched: list[int], state: int) -> Program:
     """Equal graphs share their machine code for as long as any of them is in use."""
     threads = min(cores.thread_limit(), MOST_THREADS)
     key = fingerprint(graph), tuple(batched), state, threads, machine_facts.host()
-    with lock:
+    with no_fork:
         program = _programs.get(key)
         if program is None:
             program = _programs[key] = Program(graph, batched, state, threads)

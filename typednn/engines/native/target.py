@@ -16,10 +16,18 @@ class Target:
     cache_bytes: int = 1 << 20  # what one core has to itself: its level 2
     meeting_cycles: int = 1000  # for threads to meet at a barrier and pass a little data
 
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
     @functools.cached_property
     def _registers(self) -> tuple[int, int]:
         enabled = self.features.split(",")
-        if not self.triple.startswith("x86_64"):
+        if not self.is_x86:
             return 16, 32
         return (64, 32) if "+avx512bw" in enabled else (32 if "+avx" in enabled else 16, 16)
 
@@ -39,9 +47,9 @@ class Target:
     @property
     def spin_hint(self) -> tuple[str, ...]:
         """The intrinsic, with its arguments, that tells a core it is only waiting."""
-        if self.triple.startswith("x86_64"):
+        if self.is_x86:
             return ("llvm.x86.sse2.pause",)
-        if self.triple.startswith(("aarch64", "arm64")):
+        if self.is_arm:
             return "llvm.aarch64.isb", "i32 15"
         return ("llvm.donothing",)
 

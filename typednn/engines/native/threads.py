@@ -13,9 +13,10 @@ from enum import IntEnum
 
 import numpy as np
 
+from typednn.core.fork import no_fork
 from typednn.engines.native.emit.status import NO_FAILURE, Status
 from typednn.engines.native.emit.text import Function, Module, Operand
-from typednn.engines.native.machine import MachineCode, lock, python_function
+from typednn.engines.native.machine import MachineCode, python_function
 from typednn.engines.native.target import host
 
 MOST_THREADS = 256
@@ -26,9 +27,8 @@ _SPINS_TO_YIELD = 256
 
 Box = IntEnum("Box", "STATE JOB LOCK", start=0)  # the words of a helper's mailbox
 State = IntEnum("State", "IDLE POSTED WORKING ASLEEP", start=0)
-Job = IntEnum(
-    "Job", "TASK TABLES ARENA STEPS STAGES TASKS HELPERS", start=0
-)  # then a line for each task
+# The words of a job; then a line for each task.
+Job = IntEnum("Job", "TASK TABLES ARENA STEPS STAGES TASKS HELPERS MODE", start=0)
 Progress = IntEnum("Progress", "CLAIMED DONE", start=0)  # how many stages, over all steps
 Pool = IntEnum("Pool", "IN_USE HELPERS", start=0)  # then a line for each mailbox
 
@@ -62,6 +62,25 @@ def _spin(f: Function, counter: str) -> str:
     with f.when(f.integer("icmp eq", f.integer("urem", spins, _SPINS_TO_YIELD), 0)):
         f.call("i32", f.module.target.yield_function)
     return spins
+
+
+def _float_mode(f: Function) -> str:
+    """How this thread rounds, and whether it flushes tiny numbers to zero."""
+    if f.module.target.is_arm:
+        return f.call("i64", "llvm.aarch64.get.fpcr")
+    word = f.stack(8)
+    f.set_word(word, 0, 0)
+    if f.module.target.is_x86:
+        f.call("void", "llvm.x86.sse.stmxcsr", f"ptr {word}")
+    return f.word(word, 0)
+
+
+def _adopt_float_mode(f: Function, job: str) -> None:
+    """Or a result would depend on which thread took which task."""
+    if f.module.target.is_arm:
+        f.call("void", "llvm.aarch64.set.fpcr", f"i64 {f.word(job, Job.MODE)}")
+    elif f.module.target.is_x86:
+        f.call("void", "llvm.x86.sse.ldmxcsr", f"ptr {f.offset(job, Job.MODE, 8)}")
 
 
 def _define_work(module: Module) -> str:
@@ -116,7 +135,9 @@ def _define_serve(module: Module, work: str) -> None:
     with f.forever():
         is_posted = f.integer("icmp eq", _atomic_read(f, "%box", Box.STATE), State.POSTED)
         with f.when(is_posted), f.when(_swap_if(f, "%box", State.POSTED, State.WORKING)):
-            f.effect(f"call void @{work}(ptr {f.word('%box', Box.JOB, 'ptr')}, i64 %own)")
+            job = f.word("%box", Box.JOB, "ptr")
+            _adopt_float_mode(f, job)
+            f.effect(f"call void @{work}(ptr {job}, i64 %own)")
             _atomic_write(f, "%box", Box.STATE, State.IDLE)
             f.set_word(spins, 0, 0)
         is_tired = f.integer("icmp ugt", _spin(f, spins), _SPINS_TO_SLEEP)
@@ -143,7 +164,8 @@ def _define_share_out(module: Module, work: str, pool: str) -> None:
     spins = f.stack(8)
     f.set_word(spins, 0, 0)
     for word in Job:
-        f.set_word(job, word, f"%{word.name.lower()}", "ptr" if word < Job.STEPS else "i64")
+        value = _float_mode(f) if word is Job.MODE else f"%{word.name.lower()}"
+        f.set_word(job, word, value, "ptr" if word < Job.STEPS else "i64")
 
     def clear(task: Operand) -> None:
         for word in Progress:
@@ -206,7 +228,7 @@ class ThreadPool:
         """See that at least this many are running."""
         serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(self._code.address("serve"))
         new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
-        with lock:
+        with no_fork:
             while self.helpers < helpers:
                 self.helpers += 1
                 box = self._words[self.helpers]

@@ -11,6 +11,7 @@ from typednn.graph.node import COMPARISONS, ELEMENTWISE
 from typednn.graph.tape import emit, refuse
 from typednn.graph.tracer import (
     Tracer,
+    apply_rule,
     as_tracer,
     broadcast,
     cast,
@@ -83,7 +84,7 @@ COMPOSED: dict[str, Callable[..., Any]] = {
 def _ufunc(ufunc: np.ufunc, method: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     name = ufunc.__name__
     if method == "reduce" and name in _REDUCERS:
-        return _REDUCERS[name](*args, **{"axis": 0} | options)
+        return apply_rule(_REDUCERS[name], args, {"axis": 0} | options)
     if method == "at" and name == "add":
         return Tracer.rules["add_at"](*args)
     if method == "outer" and not options:
@@ -98,8 +99,9 @@ def _ufunc(ufunc: np.ufunc, method: str, args: tuple[Any, ...], options: dict[st
             else f"np.{name} with {', '.join(options)}="
         )
     if ufunc in Tracer.rules:
+        if dtype is not None:  # it is the dtype to compute in, and not just that of the result
+            args = tuple(as_tracer(x).astype(dtype, casting="same_kind") for x in args)
         result = Tracer.rules[ufunc](*args)
-        result = result if dtype is None else result.astype(dtype)
     else:
         result = _elementwise(ufunc, args, dtype)
     return result if out is None else _written(name, out, result)
@@ -218,6 +220,8 @@ def _clip(
 
 @traces(np.round, np.around)
 def _round(a: Any, decimals: int = 0) -> Any:
+    if a.dtype.kind == "b":
+        refuse("np.round of booleans")
     if a.dtype.kind != "f" and decimals >= 0:
         return a.copy()
     if decimals < 0:

@@ -10,6 +10,7 @@ from typednn.core.annotations import Shape
 from typednn.core.dispatch import recorder
 from typednn.core.errors import ShapeError
 from typednn.core.structure import Structure
+from typednn.core.tree import all_marked, in_order_of
 from typednn.graph.node import WINDOWED, Graph, Node
 from typednn.graph.rules.indexing import scatter_rows
 from typednn.graph.tape import Tape, current_tape, emit
@@ -61,7 +62,9 @@ def _scan(step: Callable[..., Any], carry: Any, inputs: Any, *, reverse: bool = 
         Tracer(emit("item", (loop,), (length,) * (i >= count) + x.shape, x.dtype, index=i))
         for i, x in enumerate(results)
     ]
-    return carries.build(items[:count]), stacked.build(items[count:])
+    # A sum that starts from zeros comes back as gradients, which `map_leaves` treats differently.
+    last = Structure(in_order_of(carry, new_carry))
+    return last.build(items[:count]), all_marked(stacked.build(items[count:]), 0)
 
 
 def _windowed(op: str, *arrays: Any, **options: Any) -> Any:

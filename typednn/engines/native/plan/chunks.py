@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from typednn.engines.native.plan.cuts import Cut, Cuts, cuts_in_scan, related_cuts
+from typednn.graph.cuts import Cut, Cuts, cuts_in_scan, related_cuts
 from typednn.graph.node import VIEWS, WINDOWED, Graph, Node
 
 __all__ = ["Batching", "Chunks", "Cut"]
