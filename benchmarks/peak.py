@@ -14,7 +14,6 @@ from typednn.engines.native.emit.vectors import Vectors
 from typednn.engines.native.machine import MachineCode
 from typednn.engines.native.target import host
 from typednn.graph.capture import capture
-from typednn.graph.cost import arithmetic
 from typednn.graph.simplify import simplify
 
 
@@ -43,4 +42,4 @@ def step_flops(case: Case) -> int:
     """In the matrix products and convolutions whose results are used."""
     x, y = case.data()
     graph = simplify(capture(tn.train_step, ours.first_state(case), x[0], y[0]).graph)
-    return 2 * sum(map(arithmetic, graph.nodes))
+    return 2 * sum(node.arithmetic for node in graph.nodes)

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import typednn as tn
 from tests.layers.support import COMPILED
-from typednn.graph.node import ELEMENTWISE
+from typednn.graph.primitives import Elementwise, names_of
 from typednn.graph.rules.elementwise import COMPOSED
 from typednn.graph.tracer import METHODS, Tracer
 
@@ -71,6 +71,8 @@ CASES = {
         np.linalg.norm(x), np.linalg.norm(x, axis=1, keepdims=True), np.linalg.norm(v, 1)
         np.linalg.norm(x, np.inf, 0), np.linalg.norm(n, "fro"), np.linalg.norm(v, 2)
         np.cumsum(x), t.cumsum(1), np.cumsum(m, -1), np.cumsum(e, 0), np.diff(x), np.diff(m, 2, 0)
+        np.sort(x), np.sort(t, 1), np.sort(n, None), np.sort(m, 0), np.sort(odd[::-1]), np.sort(e)
+        np.sort(x.T, 0, "stable")[1:] * 2, np.sort(u, stable=True), np.sort(s, None), np.sort(d)
         np.cumprod(x, 1), n[0].cumprod(), np.append(x, y, 0), np.append(v, s)
         np.add.reduce(x), np.maximum.reduce(x, 1), np.logical_or.reduce(m, axis=None)
     """,
@@ -162,7 +164,7 @@ def test_function(source, engine):
     assert_compiles_to_the_same(as_function(source), *ARRAYS.values(), engine=engine)
 
 
-UFUNCS = sorted((ELEMENTWISE | COMPOSED.keys()) - {"erf"})
+UFUNCS = sorted({*names_of(Elementwise), *COMPOSED} - {"erf", "where", "cast"})
 
 
 @pytest.mark.parametrize("name", UFUNCS)

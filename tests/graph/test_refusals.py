@@ -12,7 +12,7 @@ from tests.reference import message_of, ones
 TABLE = np.eye(3)
 
 REFUSED = [
-    (lambda x: np.sort(x), "np.sort: typednn has no rule"),
+    (lambda x: np.unwrap(x), "np.unwrap: typednn has no rule"),
     (lambda x: np.linalg.inv(x), "np.linalg.inv"),
     (lambda x: np.frexp(x), "np.frexp"),
     (lambda x: np.add.accumulate(x), "np.add.accumulate"),
@@ -122,10 +122,10 @@ def test_a_record_keeps_the_value_from_before_a_write():
 def test_a_refusal_that_the_function_swallows_still_counts():
     def function(x):
         with contextlib.suppress(Exception):
-            return np.sort(x)
+            return np.unwrap(x)
         return x
 
-    with pytest.raises(tn.TraceError, match=r"np\.sort"):
+    with pytest.raises(tn.TraceError, match=r"np\.unwrap"):
         tn.jit(function)(ones(3))
 
 

@@ -7,7 +7,7 @@ from typednn.graph.simplify import fingerprint, simplify
 
 
 def operations(function):
-    return [node.op for node in simplify(capture(function, ones(3)).graph).nodes]
+    return [node.op.name for node in simplify(capture(function, ones(3)).graph).nodes]
 
 
 def test_repeats_are_merged_and_unused_results_dropped():

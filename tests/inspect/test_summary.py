@@ -47,7 +47,7 @@ def test_an_example_serves_for_several_inputs():
 
 
 def test_a_model_that_cannot_be_traced_shows_what_its_annotations_say():
-    rows = tn.summary(state_with(Apply(lambda x, ctx: np.sort(x))).model, (5, 2)).rows
+    rows = tn.summary(state_with(Apply(lambda x, ctx: np.unwrap(x))).model, (5, 2)).rows
     assert [row.output for row in rows] == ["(..., 3)", "(5, 8)", "(...)", "(..., 3)"]
 
 

@@ -1,16 +1,14 @@
 import pytest
 
-from typednn.engines.protocol import BLAS
-from typednn.sklearn.stages import Costs, Stage
-
-
-@pytest.fixture(params=["numpy", BLAS])
-def uncompiled_engine(request, monkeypatch):
-    """Every fit runs on this engine, with all its chains compiled however small they are."""
-    monkeypatch.setattr("typednn.engines.blas.chains._COMPILING", -1)
-    monkeypatch.setattr(Costs, "stages", lambda _, count, *__: [Stage(request.param, count)])
+from typednn.engines.choice import Payoff
 
 
 @pytest.fixture
-def on_stages(monkeypatch):
-    return lambda *stages: monkeypatch.setattr(Costs, "stages", lambda *_: stages)
+def on_engine(monkeypatch):
+    """Makes this engine the one that pays."""
+    return lambda engine: monkeypatch.setattr(Payoff, "engine", lambda *_: engine)
+
+
+@pytest.fixture(params=["numpy", "native"])
+def either_engine(request, on_engine):
+    on_engine(request.param)

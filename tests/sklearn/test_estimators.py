@@ -70,7 +70,8 @@ def test_a_pipeline_in_a_parallel_grid_search():
     np.testing.assert_array_equal(*scores)
 
 
-def test_other_rates_and_penalties_do_not_compile(monkeypatch):
+def test_other_rates_and_penalties_do_not_compile(monkeypatch, on_engine):
+    on_engine("native")
     quick(max_iter=200).fit(X, Y)
     monkeypatch.setattr(Program, "__init__", lambda *_: pytest.fail("compiled again"))
     quick(max_iter=200, alpha=0, learning_rate_init=1e-3, random_state=1).fit(X, Y)

@@ -8,13 +8,8 @@ from scipy import sparse
 from sklearn import neural_network as theirs
 
 from typednn import sklearn as ours
-from typednn.engines.protocol import BLAS
-from typednn.sklearn.stages import Stage
 
-pytestmark = [
-    pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
-    pytest.mark.usefixtures("uncompiled_engine"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(70, 6)) * (RNG.random((70, 6)) < 0.6)
@@ -82,21 +77,19 @@ def test_the_arguments_and_defaults_are_the_same(name):
 @on_each_task
 @pytest.mark.parametrize("weight", [None, WEIGHTS], ids=["plain", "weighted"])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csc_array], ids=["dense", "sparse"])
-def test_fit(task, weight, form):
+def test_fit(task, weight, form, either_engine):
     both, y = pair(task)
     assert_alike(*(mlp.fit(form(X), y, weight) for mlp in both), form(X))
 
 
 @pytest.mark.parametrize("solver", ["adam", "sgd"])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix], ids=["dense", "sparse"])
-def test_a_fit_that_changes_engine(solver, form, on_stages):
-    on_stages(Stage(BLAS, 3), Stage("native", 5, filling=7))
+def test_early_stopping_with_weights(solver, form, either_engine):
     both, y = pair("multiclass", solver=solver, batch_size=35, early_stopping=True)
     assert_alike(*(mlp.fit(form(X), y, WEIGHTS) for mlp in both))
 
 
-def test_no_stage_follows_convergence(on_stages):
-    on_stages(Stage(BLAS, 6), Stage("native", 2))
+def test_a_fit_ends_when_it_has_converged(either_engine):
     both, y = pair("binary", tol=9, n_iter_no_change=2)
     assert_alike(*(mlp.fit(X, y) for mlp in both))
     assert both[0].n_iter_ == 4
@@ -142,15 +135,14 @@ def test_each_way_of_feeding_batches(limit, form, changes, monkeypatch):
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
 @pytest.mark.parametrize("shuffle", [True, False])
-def test_a_last_batch_that_is_filled_up(form, shuffle, on_stages):
-    on_stages(Stage("native", 8, filling=26))
-    both, y = pair("one output", hidden_layer_sizes=2, shuffle=shuffle)
+def test_a_last_batch_that_is_filled_up(form, shuffle, on_engine):
+    on_engine("native")
+    both, y = pair("one output", hidden_layer_sizes=2, batch_size=25, shuffle=shuffle)
     assert_alike(*(mlp.fit(form(X), y) for mlp in both))
 
 
-def test_a_matrix_that_only_native_code_makes_dense(on_stages, monkeypatch):
+def test_a_matrix_that_only_native_code_makes_dense(either_engine, monkeypatch):
     monkeypatch.setattr("typednn.sklearn.sparse._DENSE_FROM", 0.4)
-    on_stages(Stage(BLAS, 3), Stage("native", 5, filling=26))
     both, y = pair("one output", hidden_layer_sizes=2)
     assert_alike(*(mlp.fit(sparse.csr_array(X), y) for mlp in both))
 

@@ -62,7 +62,7 @@ def test_under_jit_they_are_one_batch():
 
 
 def test_a_model_that_cannot_compile_warns_only_if_compiling_was_asked_for():
-    model = state_with(Apply(lambda x, ctx: np.sort(x, axis=1))).model
+    model = state_with(Apply(lambda x, ctx: np.unwrap(x, axis=1))).model
     x, _ = reference_data(9000)
     expected = tn.predict(model, x)
     with pytest.warns(RuntimeWarning, match="running on NumPy") as caught:

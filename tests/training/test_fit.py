@@ -159,7 +159,7 @@ def test_a_value_that_a_script_changes_between_epochs_is_followed():
 
 
 def sorting(x, ctx):
-    return np.sort(x, axis=1)
+    return np.unwrap(x, axis=1)
 
 
 def branching(x, ctx):
@@ -167,7 +167,7 @@ def branching(x, ctx):
 
 
 def sorting_the_short_batch(x, ctx):
-    return x if len(x) == 32 else np.sort(x, axis=1)
+    return x if len(x) == 32 else np.unwrap(x, axis=1)
 
 
 def needing_a_real_array(x, ctx):
@@ -179,9 +179,9 @@ def needing_a_real_array(x, ctx):
 @pytest.mark.parametrize(
     ("function", "named"),
     [
-        (sorting, "return np.sort(x, axis=1)"),
+        (sorting, "return np.unwrap(x, axis=1)"),
         (branching, "return x if x.sum() > 0 else -x"),
-        (sorting_the_short_batch, "cannot compile np.sort"),
+        (sorting_the_short_batch, "cannot compile np.unwrap"),
         (needing_a_real_array, "not an array"),
     ],
 )

@@ -16,6 +16,7 @@ from tests.reference import (
 )
 from tests.training.layers import busy_state
 from typednn.engines.native.loop import NativeLoop
+from typednn.engines.protocol import Placement
 from typednn.training import epoch, fit
 
 X, Y = reference_data(70)
@@ -69,7 +70,7 @@ def test_checkpoints_come_at_intervals_and_at_the_end(tmp_path):
 
 
 def test_only_the_lead_process_saves_and_draws(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(fit, "is_lead_process", lambda engine: False)
+    monkeypatch.setattr(fit, "placement", lambda engine: Placement(rank=1, processes=2))
     tn.fit(reference_state(), X, Y, checkpoint=tmp_path / "run", progress=True)
     assert not list(tmp_path.iterdir())
     assert not capsys.readouterr().err

@@ -3,7 +3,7 @@
 import functools
 import importlib
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple, Protocol, TypeAlias, cast, get_args
+from typing import Literal, NamedTuple, Protocol, TypeAlias, get_args
 
 from typednn.core.annotations import Array
 from typednn.core.collector import without_collecting
@@ -12,22 +12,17 @@ from typednn.graph.capture import Captured
 
 Engine: TypeAlias = Literal["native", "numpy", "jax"]
 
-
-class _Private(str):
-    """An engine that users cannot name."""
-
-    __slots__ = ()
-
-
-BLAS = cast(Engine, _Private("blas"))  # it runs only the steps of dense networks
 _BACKENDS = {"native": "native.backend"}  # so that its parts load without its planner
 
 
-class Process(NamedTuple):
-    """This process's place among those that share a run."""
+class Placement(NamedTuple):
+    """Where an engine runs."""
 
-    rank: int
-    total: int
+    rank: int = 0  # of this process, among those that share a run
+    processes: int = 1
+    # A device stands idle between calls, gains nothing from this processor's cache, and must get
+    # the same calls from every process.
+    wants_long_calls: bool = False
 
 
 class Loop(Protocol):
@@ -53,9 +48,11 @@ class Backend(Protocol):
 
     def start_loop(self, state: Sequence[Array]) -> Loop: ...
 
+    def placement(self) -> Placement: ...
+
 
 def require_engine(engine: object) -> None:
-    if engine not in get_args(Engine) and engine is not BLAS:
+    if engine not in get_args(Engine):
         raise ValueError(f"engine must be one of {get_args(Engine)}, not {engine!r}")
 
 
@@ -69,9 +66,6 @@ def backend(engine: Engine) -> Backend:
     return module
 
 
-def this_process(engine: Engine) -> Process:
-    if engine != "jax":
-        return Process(0, 1)
-    from typednn.engines import jax
-
-    return jax.this_process()
+def placement(engine: Engine) -> Placement:
+    require_engine(engine)
+    return Placement() if engine == "numpy" else backend(engine).placement()

@@ -8,19 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from typednn.core.dispatch import recorder
+from typednn.core.dispatch import is_tracing
 from typednn.core.errors import TraceError
 from typednn.core.signature import signature
 from typednn.core.structure import Structure, structure_of
 from typednn.graph import rules as rules  # registers them
 from typednn.graph.code import users_code
 from typednn.graph.effects import Effects
-from typednn.graph.node import Graph, Node
+from typednn.graph.node import Graph, Node, placeholder
 from typednn.graph.outside import Outside
 from typednn.graph.simplify import fingerprint
-from typednn.graph.tape import Tape, show_line, supported
+from typednn.graph.tape import is_from_tracer, record_graph, run_traced, show_line, supported
 from typednn.graph.tracer import Memory, Tracer, lift, require_plain
 
+_FOREIGN = "cannot compile a function that uses a symbolic array from another trace"
 _LEAK = (
     "it stores an array outside its results, which compiled code would never do again. "
     "Return the array instead."
@@ -36,6 +37,7 @@ class Captured:
     results: Structure
     scalars: list[bool]  # for each output, whether NumPy would give a scalar
     returned: Hashable  # all of the results but their numbers
+    closure: list[Node]  # of an enclosing trace: the graph takes them after the arguments
 
 
 class Trace(NamedTuple):
@@ -51,44 +53,37 @@ def capture(
 ) -> Captured:
     """Trace `function(*arguments)`. Only the shapes and dtypes of the arrays in them are used."""
     layout = structure_of(arguments)
-    tape = Tape(note)
-    token = recorder.set(tape)
-    try:
-        inputs = [Node("input", (), leaf.shape, supported(leaf.dtype)) for leaf in layout.leaves]
+    inputs = [placeholder(leaf.shape, supported(leaf.dtype)) for leaf in layout.leaves]
+    result: Any = None
+
+    def run() -> list[Node]:
+        nonlocal result
         tracers: list[Any] = [
             Tracer(node, Memory(writable=False), is_scalar=isinstance(x, np.generic))
             for node, x in zip(inputs, map(require_plain, layout.flatten(arguments)))
         ]
-        result = function(*layout.build(tracers))
-        results = structure_of(result)
-        arrays = results.flatten(result)
-        outputs = [lift(array) for array in arrays]
-    except Exception as error:
-        if tape.refusal is not None and tape.refusal is not error:
-            raise tape.refusal from None
-        if isinstance(error, TypeError | AttributeError) and "Tracer" in str(error):
-            # Compiled code that takes only real arrays has complained in its own words.
-            last = traceback.extract_tb(error.__traceback__)[-1]
-            line = show_line(last.filename, last.lineno or 0, last.name)
-            raise TraceError(
-                f"cannot compile a call that needs a real array: {error}{line}"
-            ) from error
-        raise
-    finally:
-        recorder.reset(token)
-    if tape.refusal is not None:
-        raise tape.refusal
-    used = {arg for node in tape.nodes for arg in node.args}.union(outputs)
-    if not used <= {*inputs, *tape.nodes}:
-        raise TraceError("cannot compile a function that uses a symbolic array from another trace")
+        result = run_traced(function, *layout.build(tracers))
+        return list(map(lift, structure_of(result).flatten(result)))
+
+    try:
+        graph, closure = record_graph(inputs, run, note)
+    except (TypeError, AttributeError) as error:
+        if "Tracer" not in str(error) or isinstance(error, TraceError) or is_from_tracer(error):
+            raise
+        # Compiled code that takes only real arrays has complained in its own words.
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        line = show_line(last.filename, last.lineno or 0, last.name)
+        raise TraceError(f"cannot compile a call that needs a real array: {error}{line}") from error
+    if closure and not is_tracing():
+        raise TraceError(_FOREIGN)
+    results = structure_of(result)
     if unknown := [value for value in results.settings if _may_hide_arrays(value)]:
         raise TraceError(
             f"cannot compile a function that returns a {type(unknown[0]).__name__}: return arrays, "
             "or records, tuples, lists and dictionaries of them"
         )
-    scalars = [isinstance(array, np.generic) for array in arrays]
-    graph = Graph(inputs, tape.nodes, outputs)
-    return Captured(graph, layout, results, scalars, (signature(result), *scalars))
+    scalars = [isinstance(array, np.generic) for array in results.flatten(result)]
+    return Captured(graph, layout, results, scalars, (signature(result), *scalars), closure)
 
 
 def _may_hide_arrays(value: object) -> bool:
@@ -131,6 +126,8 @@ def _observed(
         return Trace(capture(function, *arguments), None), None
     effects = Effects(roots)
     captured = effects.run(partial(capture, function, *arguments), notes_code=is_watched)
+    if captured.closure:  # an engine has only the arguments to give it
+        raise TraceError(_FOREIGN)
     if draw := effects.draw():
         raise draw
     changed = dict(effects.outside.watch.changes())

@@ -1,77 +1,76 @@
-"""The graph that every engine consumes.
-
-| op | arguments | attributes |
-|---|---|---|
-| input | | |
-| constant | | value |
-| positions | | |
-| those in `ELEMENTWISE` | of one dtype, broadcast as in NumPy | |
-| where | condition, if true, if false | |
-| cast | x | |
-| those in `REDUCTIONS` | x | axes, keepdims |
-| einsum | a, b | labels: those of a, b and the result |
-| reshape, broadcast | x | |
-| transpose | x | axes |
-| slice | x | starts, steps |
-| pad | x | widths, value |
-| concatenate | any number | axis |
-| take, take_along_axis | x, indices | axis |
-| scatter | x, 1-d indices of rows, values | adds: else the last value for a row wins |
-| require | ok, and perhaps a value of the same shape | message, error: the class to raise |
-| scan | carries, inputs by time, what the body captured | body, carries, scanned, reverse |
-| item | a scan | index: among its last carries, then its stacked outputs |
-| those in `WINDOWED` | as in `typednn.ops` | their keyword arguments |
-
-Indices are int64, and not negative. A `require` before them checks their range, but an engine that
-carries on after a failed `require` must clamp them.
-"""
+"""The graph that every engine consumes. `primitives.py` lists what its nodes can do."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar
 
 from typednn.core.annotations import DType, Shape
+from typednn.core.errors import TraceError
 
-COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})
-ELEMENTWISE = COMPARISONS | frozenset(
-    """add subtract multiply divide floor_divide remainder power negative absolute maximum minimum
-    bitwise_and bitwise_or bitwise_xor invert left_shift right_shift floor ceil rint copysign
-    sqrt exp expm1 log log1p tanh erf sin cos tan arcsin arccos arctan arctan2 sinh cosh
-    arcsinh arccosh arctanh""".split()  # noqa: SIM905
-)
-REDUCTIONS = frozenset({"sum", "prod", "max", "min", "argmax", "argmin"})
-VIEWS = frozenset({"reshape", "transpose", "slice", "broadcast"})
-WINDOWED = frozenset(
-    {"conv2d", "conv2d_weight_grad", "conv2d_input_grad"}
-    | {"max_pool2d", "max_pool2d_grad", "sum_pool2d", "sum_pool2d_grad"}
-)
+# For each argument and then the result, a label for each axis, as in einsum.
+Labels: TypeAlias = list[Sequence[Hashable]]
+
+
+class Primitive:
+    """What a node does. The fields of a subclass are its attributes."""
+
+    name: str
+    is_view: ClassVar[bool] = False
+
+    def run(self, node: "Node", *args: Any) -> Any:
+        """What it means, in NumPy."""
+        raise NotImplementedError
+
+    def labels(self, node: "Node") -> Labels | None:
+        """How its axes map. Along those with one label, a part of the result needs only that part
+        of each argument. None, for an axis or for them all, promises nothing."""
+        return None
+
+    @property
+    def adds_up(self) -> bool:
+        """Whether the results for the parts of an axis that the result lacks can be added."""
+        return False
+
+    def elements(self, node: "Node") -> int:
+        """Its cost: the elements that it passes over."""
+        return 0 if self.is_view else node.size
+
+    def arithmetic(self, node: "Node") -> int:
+        """Its further cost, in multiply-adds."""
+        return 0
+
+    def gradient(self, node: "Node", grad: Any, result: Any, *args: Any) -> Sequence[Any]:
+        """That of each argument given that of the result, in NumPy that can be traced."""
+        raise TraceError(f"typednn has no gradient for {self.name}")
+
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    Op = typing_extensions.TypeVar("Op", bound=Primitive, default=Primitive, covariant=True)
+else:
+    Op = TypeVar("Op")  # defaults need Python 3.13
 
 
 @dataclass(eq=False, slots=True, repr=False)
-class Node:
-    op: str
+class Node(Generic[Op]):
+    op: Op
     args: tuple["Node", ...]
-    shape: Shape
+    shape: Shape  # in a graph from `open.py`, some sizes are `OpenSize`
     dtype: DType
-    attrs: Mapping[str, Any] = field(default_factory=dict)
     note: Any = None  # where it came from, for a printed trace
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def arithmetic(self) -> int:
+        return self.op.arithmetic(self)
+
     def __repr__(self) -> str:
-        return f"<{self.op} {self.dtype}{list(self.shape)}>"
-
-
-def slice_key(node: Node) -> tuple[slice, ...]:
-    """What a `slice` node indexes its argument with."""
-    key = []
-    for start, step, count in zip(node.attrs["starts"], node.attrs["steps"], node.shape):
-        stop = start + step * count
-        key.append(slice(start, stop if stop >= 0 else None, step))
-    return tuple(key)
+        return f"<{self.op.name} {self.dtype}{list(self.shape)}>"
 
 
 @dataclass(eq=False)
@@ -81,3 +80,12 @@ class Graph:
     inputs: list[Node]
     nodes: list[Node]
     outputs: list[Node]
+
+
+class _Input(Primitive):
+    name = "input"
+
+
+def placeholder(shape: Shape, dtype: DType) -> Node:
+    """An input of a graph."""
+    return Node(_Input(), (), shape, dtype)

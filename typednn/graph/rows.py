@@ -3,7 +3,8 @@
 from collections.abc import Hashable
 
 from typednn.graph.cuts import Cut, Cuts, related_cuts
-from typednn.graph.node import Graph, Node
+from typednn.graph.node import Graph, Node, Primitive
+from typednn.graph.primitives import Item, Require, Scan
 from typednn.graph.simplify import comparable, drop_dead
 
 
@@ -22,14 +23,12 @@ def _outline(graph: Graph) -> Hashable:
     """All but the shapes."""
     number = {node: index for index, node in enumerate(graph.inputs + graph.nodes)}
 
-    def settings(node: Node) -> Hashable:
-        if node.op == "scan":
-            return _outline(node.attrs["body"]), node.attrs["reverse"]
-        return node.op == "require" or comparable(node.attrs)  # a message may quote a size
+    def settings(op: Primitive) -> Hashable:
+        if isinstance(op, Scan):
+            return _outline(op.body), op.reverse
+        return isinstance(op, Require) or comparable(op)  # a message may quote a size
 
-    described = [
-        (x.op, x.dtype, len(x.shape), settings(x), *map(number.get, x.args)) for x in number
-    ]
+    described = [(settings(x.op), x.dtype, len(x.shape), *map(number.get, x.args)) for x in number]
     return *described, *map(number.get, graph.outputs)
 
 
@@ -47,16 +46,17 @@ def _output_cuts(graph: Graph, other: Graph, given: Cuts, batch: int) -> Cuts | 
     of_loops: dict[Node, Cuts] = {}
     for node, twin in zip(graph.nodes, other.nodes):
         cuts = [found.get(arg) for arg in node.args]
-        if node.op == "scan":
-            if (results := _scan_cuts(node, twin, cuts, batch)) is None:
+        if isinstance(node.op, Scan) and isinstance(twin.op, Scan):
+            if (results := _scan_cuts(node.op, twin.op, cuts, batch)) is None:
                 return None
             of_loops[node] = results
             continue
-        if node.op == "item":
-            found[node] = of_loops[node.args[0]][node.attrs["index"]]
+        if isinstance(node.op, Item):
+            found[node] = of_loops[node.args[0]][node.op.index]
         elif known := [(i, cut) for i, cut in enumerate([*cuts, _new_cut(node, twin)]) if cut]:
             related = related_cuts(node, *known[0], batch)
-            if not related or related[:-1] != cuts or not (related[-1] or node.op == "require"):
+            is_check = isinstance(node.op, Require)
+            if not related or related[:-1] != cuts or not (related[-1] or is_check):
                 return None
             found[node] = related[-1]
         if _grown_axes(node, twin) != ([cut.axis] if (cut := found.get(node)) else []):
@@ -64,15 +64,12 @@ def _output_cuts(graph: Graph, other: Graph, given: Cuts, batch: int) -> Cuts | 
     return [found.get(node) for node in graph.outputs]
 
 
-def _scan_cuts(node: Node, twin: Node, cuts: Cuts, batch: int) -> Cuts | None:
-    carries = node.attrs["carries"]
-    timed = slice(carries, carries + node.attrs["scanned"])
-    if any(cut and not cut.axis for cut in cuts[timed]):
+def _scan_cuts(scan: Scan, twin: Scan, cuts: Cuts, batch: int) -> Cuts | None:
+    carries, by_time, fixed = scan.parts(cuts)
+    if any(cut and not cut.axis for cut in by_time):
         return None
-    cuts[timed] = [cut and cut._replace(axis=cut.axis - 1) for cut in cuts[timed]]
-    results = _output_cuts(node.attrs["body"], twin.attrs["body"], cuts, batch)
-    if results is None or results[:carries] != cuts[:carries]:
+    given = [*carries, *(cut and cut.moved(-1) for cut in by_time), *fixed]
+    results = _output_cuts(scan.body, twin.body, given, batch)
+    if results is None or results[: scan.carries] != carries:
         return None
-    return results[:carries] + [
-        cut and cut._replace(axis=cut.axis + 1) for cut in results[carries:]
-    ]
+    return carries + [cut and cut.moved(1) for cut in results[scan.carries :]]

@@ -2,6 +2,7 @@
 
 import linecache
 import os
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn
@@ -9,12 +10,13 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 
 from typednn.core.annotations import DType, Shape
-from typednn.core.dispatch import recorder
+from typednn.core.dispatch import Recorder, recorder
 from typednn.core.errors import TraceError
 from typednn.core.running import frames, is_our_code
-from typednn.graph.node import Node
+from typednn.graph.node import Graph, Node, Primitive, placeholder
 
 _NUMPY = f"{Path(np.__file__).parent}{os.sep}"
+_TRACER = f"{Path(__file__).parent}{os.sep}"
 _DTYPES = frozenset(np.dtype(code) for code in "?bBhHiIlLqQfd")
 
 
@@ -23,11 +25,9 @@ class Tape:
 
     primitives: ClassVar[dict[str, Callable[..., Any]]] = {}
 
-    def __init__(
-        self, note: Callable[[], object] | None = None, parent: "Tape | None" = None
-    ) -> None:
+    def __init__(self, note: Callable[[], object] | None, parent: Recorder | None) -> None:
         self.nodes: list[Node] = []
-        self.note = note
+        self.note: Any = note or (parent.note if isinstance(parent, Tape) else None)
         self.parent = parent
         self.refusal: TraceError | None = None
 
@@ -35,18 +35,54 @@ class Tape:
         return self.primitives[name](*args, **kwargs)
 
 
-def current_tape() -> Tape:
+def record_graph(
+    inputs: list[Node], run: Callable[[], list[Node]], note: Callable[[], object] | None = None
+) -> tuple[Graph, list[Node]]:
+    """The graph of `run`, and the nodes of enclosing traces that it has read: its last inputs."""
+    tape = Tape(note, recorder.get())
+    token = recorder.set(tape)
+    try:
+        outputs = run()
+    except Exception as error:
+        if tape.refusal is not None and tape.refusal is not error:
+            raise tape.refusal from None
+        raise
+    finally:
+        recorder.reset(token)
+    if tape.refusal is not None:
+        raise tape.refusal
+    own = {*inputs, *tape.nodes}
+    used = [arg for node in tape.nodes for arg in node.args] + outputs
+    closure = {x: placeholder(x.shape, x.dtype) for x in used if x not in own}
+    for node in tape.nodes if closure else ():
+        node.args = tuple(closure.get(arg, arg) for arg in node.args)
+    outputs = [closure.get(x, x) for x in outputs]
+    return Graph([*inputs, *closure.values()], tape.nodes, outputs), list(closure)
+
+
+def run_traced(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Marks where, in a traceback, the tracer's code ends and the code being traced begins."""
+    return function(*arguments)
+
+
+def is_from_tracer(error: BaseException) -> bool:
+    """Whether the tracer raised it, and not the code being traced. If real arrays raise no such
+    error, it is then a bug of ours."""
+    codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+    names = [x.co_name for x in codes if x.co_filename.startswith(_TRACER)]
+    # A symbolic array lacks the private attributes of a real one.
+    return not isinstance(error, TraceError) and names[-1:] not in (
+        [],
+        ["run_traced"],
+        ["__getattr__"],
+    )
+
+
+def emit(op: Primitive, args: tuple[Node, ...], shape: Shape, dtype: Any) -> Node:
     tape = recorder.get()
     if not isinstance(tape, Tape):
         refuse("using a symbolic array outside its trace", "it has no values; return it instead")
-    return tape
-
-
-def emit(op: str, args: tuple[Node, ...], shape: Shape, dtype: Any, **attrs: Any) -> Node:
-    tape = current_tape()
-    node = Node(
-        op, args, tuple(shape), supported(np.dtype(dtype)), attrs, tape.note and tape.note()
-    )
+    node = Node(op, args, tuple(shape), supported(np.dtype(dtype)), tape.note and tape.note())
     tape.nodes.append(node)
     return node
 

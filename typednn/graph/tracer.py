@@ -13,6 +13,7 @@ from typednn.core.annotations import Array, DType, Shape
 from typednn.core.dispatch import Symbolic
 from typednn.core.freeze import freeze_array
 from typednn.graph.node import Node
+from typednn.graph.primitives import Broadcast, Constant, Elementwise, Reshape
 from typednn.graph.tape import emit, refuse, supported, users_line
 
 Rule = Callable[..., Any]
@@ -239,7 +240,7 @@ def lift(x: Any, dtype: DType | None = None) -> Node:
     value = np.asarray(require_plain(x), dtype)
     if value.size > 1 and _is_uniform(value):
         return broadcast(lift(value.flat[0]), value.shape)
-    return emit("constant", (), value.shape, value.dtype, value=freeze_array(value))
+    return emit(Constant(freeze_array(value)), (), value.shape, value.dtype)
 
 
 def _is_uniform(value: Array) -> bool:
@@ -255,15 +256,15 @@ def require_plain(x: Any) -> Any:
 
 
 def cast(node: Node, dtype: DType) -> Node:
-    return node if node.dtype == dtype else emit("cast", (node,), node.shape, dtype)
+    return node if node.dtype == dtype else emit(Elementwise("cast"), (node,), node.shape, dtype)
 
 
 def reshape(node: Node, shape: Shape) -> Node:
-    return node if node.shape == shape else emit("reshape", (node,), shape, node.dtype)
+    return node if node.shape == shape else emit(Reshape(), (node,), shape, node.dtype)
 
 
 def broadcast(node: Node, shape: Shape) -> Node:
-    return node if node.shape == shape else emit("broadcast", (node,), shape, node.dtype)
+    return node if node.shape == shape else emit(Broadcast(), (node,), shape, node.dtype)
 
 
 def as_tracer(x: Any) -> Any:

@@ -9,7 +9,8 @@ from typednn.core.nodes import is_layer, path_to, walk
 from typednn.core.running import calls_named
 from typednn.core.tree import leaves
 from typednn.graph.capture import capture
-from typednn.graph.node import REDUCTIONS, Node
+from typednn.graph.node import Node
+from typednn.graph.primitives import Constant, Einsum, Item, Reduce, Require, Scan, Transpose
 from typednn.graph.tracer import Tracer
 from typednn.inspect.table import Table
 from typednn.training.state import Model, TrainState
@@ -118,23 +119,22 @@ def _note(state: TrainState[Any]) -> _Note:
 
 def _rows(nodes: list[Node], indent: str = "") -> Iterator[Row]:
     for node in nodes:
-        if node.op in ("constant", "item") or _is_shown_inline(node):
+        if isinstance(node.op, Constant | Item) or _is_shown_inline(node):
             continue
         phase, layer, cached = node.note
         sources = [source for arg in node.args for source in _sources(arg)]
         reads = ", ".join(dict.fromkeys(cached[source] for source in sources if source in cached))
-        if node.op == "scan":
-            steps = node.args[node.attrs["carries"]].shape[0]
-            last = node.attrs["body"].outputs[-1]
+        if isinstance(node.op, Scan):
+            steps, last = node.op.steps(node), node.op.body.outputs[-1]
             yield Row(phase, layer, f"{indent}scan of {steps} steps", (steps, *last.shape), reads)
-            yield from _rows(node.attrs["body"].nodes, indent + "  ")
+            yield from _rows(node.op.body.nodes, indent + "  ")
         else:
             yield Row(phase, layer, indent + _operation(node), node.shape, reads)
 
 
 def _is_shown_inline(node: Node) -> bool:
     """A matrix's transpose shows in its operand's shape, as the textbook writes it."""
-    return node.op == "transpose" and len(node.shape) == 2
+    return isinstance(node.op, Transpose) and len(node.shape) == 2
 
 
 def _sources(node: Node) -> list[Node]:
@@ -146,24 +146,19 @@ def _shape(shape: Shape) -> str:
 
 
 def _operand(node: Node) -> str:
-    if node.op == "constant" and not node.shape:
-        value = node.attrs["value"][()]
+    if isinstance(node.op, Constant) and not node.shape:
+        value = node.op.value[()]
         return f"{value:g}" if node.dtype.kind == "f" else str(value)
     return _shape(node.shape)
 
 
 def _operation(node: Node) -> str:
-    operands = list(map(_operand, node.args))
-    if node.op in _SYMBOLS or node.attrs.get("spelling") == "@":
-        return f" {_SYMBOLS.get(node.op, '@')} ".join(operands)
-    if node.op in REDUCTIONS:
-        axes = node.attrs["axes"]
-        is_whole = len(axes) == len(node.args[0].shape)
-        return f"{node.op} {operands[0]}" + f" over axis {','.join(map(str, axes))}" * (
-            not is_whole
-        )
-    if node.op == "cast":
+    op, operands = node.op, list(map(_operand, node.args))
+    name = op.spelling if isinstance(op, Einsum) else _SYMBOLS.get(op.name, op.name)
+    if op.name in _SYMBOLS or name == "@":
+        return f" {name} ".join(operands)
+    if isinstance(op, Reduce) and len(op.axes) < len(node.args[0].shape):
+        return f"{name} {operands[0]} over axis {','.join(map(str, op.axes))}"
+    if name == "cast":
         return f"{operands[0]} as {node.dtype}"
-    if node.op == "require":
-        return f"require {operands[0]}"
-    return f"{node.attrs.get('spelling', node.op)} {', '.join(operands)}".strip()
+    return f"{name} {', '.join(operands[:1] if isinstance(op, Require) else operands)}".strip()

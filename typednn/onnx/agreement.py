@@ -16,9 +16,9 @@ from typednn.core.structure import structure_of
 from typednn.core.tree import leaves
 from typednn.graph.code import users_code, uses_of
 from typednn.graph.node import Graph
+from typednn.graph.open import leave_open
 from typednn.graph.outside import Outside
 from typednn.graph.simplify import drop_dead
-from typednn.onnx.batch import generalize
 from typednn.onnx.inference import Inference, converted_outputs
 
 _RANGES = (-2, 2), (0.01, 1), (-100, 100)
@@ -38,7 +38,7 @@ def require_agreement(
         except (ValueError, IndexError, AssertionError):  # nor would `predict` take so many
             continue
         try:
-            generalize(dict(sorted({**graphs, size: graph}.items())))
+            leave_open(dict(sorted({**graphs, size: graph}.items())), "batch")
         except TraceError:
             if not _agrees(inference, proto, size):
                 raise TraceError(
@@ -62,7 +62,7 @@ def _sizes(roots: list[object], settings: list[object], graphs: Mapping[int, Gra
     sizes = {*range(1, 10), *(2**n for n in range(4, 21, 2))}
     sizes |= {n + change for n in named for change in (-1, 0, 1)}
     # A constant may have a row for each of the batch's.
-    held = [sum(x.size for x in graphs[n].nodes if x.op == "constant") for n in (few, many)]
+    held = [sum(x.size for x in graphs[n].nodes if x.op.name == "constant") for n in (few, many)]
     most = min(_MOST_ROWS, _MOST_BYTES * many // max(1, 8 * (held[1] - held[0])))
     return sorted(size for size in sizes - graphs.keys() if size <= max(most, 9))
 

@@ -1,85 +1,69 @@
 """Operations that make, rearrange, reduce or contract arrays."""
 
 import dataclasses
-import math
 import string
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import Polynomial
 
 from typednn.core.annotations import DType
 from typednn.graph.node import Node
-from typednn.onnx.batch import refuse
-from typednn.onnx.builder import Builder
+from typednn.graph.primitives import Einsum, Pad, Reduce, Require, Scatter, Slice, Sort, names_of
+from typednn.graph.sizes import OpenSize, Size
+from typednn.onnx.builder import Builder, refuse
 from typednn.onnx.dtypes import compute, working_dtype
 
 
+def _size(builder: Builder, size: Size) -> str:
+    return builder.reshape(builder.sizes([size]), ())
+
+
 def _positions(builder: Builder, node: Node) -> str:
-    """In int64."""
-    count = builder.reshape(builder.sizes([math.prod(node.shape)]), ())
     zero, one = (builder.constant(np.int64(n)) for n in (0, 1))
-    return builder.reshape(builder.op("Range", zero, count, one), node.shape)
+    count = builder.reshape(builder.op("Range", zero, _size(builder, node.size), one), node.shape)
+    return builder.cast(count, np.int64, node.dtype)
 
 
-def _counting(builder: Builder, node: Node) -> str:
-    start = node.attrs["start"]
-    if isinstance(start, Polynomial):
-        first = builder.cast(builder.sizes([start]), np.int64, np.float64)
-    else:
-        first = builder.constant(start)
-    positions = builder.cast(_positions(builder, node), np.int64, np.float64)
-    steps = builder.op("Mul", positions, builder.constant(node.attrs["step"]))
-    return builder.cast(builder.op("Add", first, steps), np.float64, node.dtype)
-
-
-def _formula(builder: Builder, node: Node) -> str:
-    value = builder.cast(builder.sizes([Polynomial([0, 1])]), np.int64, np.float64)
-    for kind, name in [("Mul", "slope"), ("Add", "offset"), ("Pow", "power"), ("Mul", "sign")]:
-        value = builder.op(kind, value, builder.constant(np.float64(node.attrs[name])))
-    return builder.reshape(builder.cast(value, np.float64, node.dtype), node.shape)
-
-
-def _slice(builder: Builder, node: Node, x: str) -> str:
-    starts, steps, before = node.attrs["starts"], node.attrs["steps"], node.args[0].shape
+def _slice(builder: Builder, node: Node[Slice], x: str) -> str:
+    starts, steps, before = node.op.starts, node.op.steps, node.args[0].shape
     spans = list(zip(starts, steps, node.shape, before))
     axes = [axis for axis, (_, step, n, size) in enumerate(spans) if step != 1 or n != size]
     # Going backwards, an end of -1 would mean the last element, so those count from the end.
     ends = [start + step * n - (size if step < 0 else 0) for start, step, n, size in spans]
     bounds = ([values[axis] for axis in axes] for values in (starts, ends, range(99), steps))
     part = builder.op("Slice", x, *map(builder.sizes, bounds))
-    if any(isinstance(before[axis], Polynomial) for axis in axes):
+    if any(isinstance(before[axis], OpenSize) for axis in axes):
         # Fails for a batch too short for the slice, on which the traced sizes would be wrong.
         return builder.op("Reshape", part, builder.sizes(node.shape), allowzero=1)
     return part
 
 
-def _pad(builder: Builder, node: Node, x: str) -> str:
-    widths = builder.sizes([width[side] for side in (0, 1) for width in node.attrs["widths"]])
-    value = builder.constant(node.attrs["value"].astype(working_dtype("Pad", node.dtype)))
+def _pad(builder: Builder, node: Node[Pad], x: str) -> str:
+    widths = builder.sizes([width[side] for side in (0, 1) for width in node.op.widths])
+    value = builder.constant(node.op.value.astype(working_dtype("Pad", node.dtype)))
     return compute(builder, "Pad", node, [x], widths, value)
 
 
-def _scatter(builder: Builder, node: Node, x: str, rows: str, values: str) -> str:
+def _scatter(builder: Builder, node: Node[Scatter], x: str, rows: str, values: str) -> str:
     shape, dtype = node.args[2].shape, working_dtype("ScatterElements", node.dtype)
     places = builder.expand(builder.reshape(rows, (shape[0], *[1] * len(shape[1:]))), shape)
     x, values = (builder.cast(array, node.dtype, dtype) for array in (x, values))
-    reduction = "add" if node.attrs["adds"] else "none"
+    reduction = "add" if node.op.adds else "none"
     result = builder.op("ScatterElements", x, places, values, axis=0, reduction=reduction)
     return builder.cast(result, dtype, node.dtype)
 
 
-def _reduction(builder: Builder, node: Node, x: str) -> str:
-    axes, keepdims, source = node.attrs["axes"], node.attrs["keepdims"], node.args[0].dtype
-    if source == np.uint64 and node.op not in ("sum", "prod"):
-        refuse(node, f"{node.op} of uint64")
+def _reduction(builder: Builder, node: Node[Reduce], x: str) -> str:
+    axes, keepdims, source = node.op.axes, node.op.keepdims, node.args[0].dtype
+    if source == np.uint64 and node.op.name not in ("sum", "prod"):
+        refuse(node, f"{node.op.name} of uint64")
     if not axes:
         return x
 
     def reduced(op: str, array: str) -> str:
         if not op.startswith("arg"):
-            like = dataclasses.replace(node, dtype=source) if op != node.op else node
+            like = dataclasses.replace(node, dtype=source) if op != node.op.name else node
             options = builder.sizes(axes)
             return compute(
                 builder, f"Reduce{op.title()}", like, [array], options, keepdims=keepdims
@@ -88,12 +72,30 @@ def _reduction(builder: Builder, node: Node, x: str) -> str:
         array = builder.cast(array, source, working_dtype(kind, source))
         return builder.op(kind, array, axis=axes[0], keepdims=keepdims)
 
-    result = reduced(node.op, x)
-    if source.kind != "f" or node.op in ("sum", "prod"):
+    result = reduced(node.op.name, x)
+    if source.kind != "f" or node.op.name in ("sum", "prod"):
         return result
     flags = nan_flags(builder, x, source)
-    first = reduced("argmax", flags) if node.op.startswith("arg") else None
+    first = reduced("argmax", flags) if node.op.name.startswith("arg") else None
     return unless_flagged(builder, reduced("max", flags), result, source, first)
+
+
+def _sort(builder: Builder, node: Node[Sort], x: str) -> str:
+    axis, dtype = node.op.axis, working_dtype("TopK", node.dtype)
+    if dtype == np.uint64:
+        refuse(node, "sort of uint64")
+
+    def ascending(array: str) -> str:
+        count = builder.sizes([node.shape[axis]])
+        values = builder.op("TopK", array, count, axis=axis, largest=0)
+        builder.nodes[-1].output.append(builder.fresh("indices"))
+        return values
+
+    if dtype.kind != "f":
+        return builder.cast(ascending(builder.cast(x, node.dtype, dtype)), dtype, node.dtype)
+    flags, infinity = nan_flags(builder, x, dtype), builder.constant(np.array(np.inf, dtype))
+    numbers = ascending(unless_flagged(builder, flags, x, dtype, infinity))
+    return unless_flagged(builder, ascending(flags), numbers, dtype)
 
 
 def nan_flags(builder: Builder, x: str, dtype: DType) -> str:
@@ -108,8 +110,8 @@ def unless_flagged(
     return builder.op("Where", builder.cast(flags, dtype, bool), other, result)
 
 
-def _einsum(builder: Builder, node: Node, a: str, b: str) -> str:
-    left, right, result = node.attrs["labels"]
+def _einsum(builder: Builder, node: Node[Einsum], a: str, b: str) -> str:
+    left, right, result = node.op.letters
     if _is_matmul(left, right, result):
         return compute(builder, "MatMul", node, [a, b])
     letters = "".join(dict.fromkeys(left + right))
@@ -128,35 +130,34 @@ def _is_matmul(left: str, right: str, result: str) -> bool:
     )
 
 
-def _require(builder: Builder, node: Node, ok: str, *_: str) -> str:
+def _require(builder: Builder, node: Node[Require], ok: str, *_: str) -> str:
     """ONNX has no assertion. A failure reads past the end of an array, in a node named for it."""
     failed = builder.cast(builder.op("Not", ok), bool, np.int64)
     failures = builder.op("ReduceSum", failed, keepdims=0)
-    label = node.attrs["message"].replace("{}", "...") + " | "
+    label = node.op.message.replace("{}", "...") + " | "
     builder.checks.append(builder.op("Gather", builder.sizes([0]), failures, label=label))
     return ""
 
 
 def _along_axis(kind: str) -> Callable[..., str]:
-    return lambda builder, node, *args: builder.op(kind, *args, axis=node.attrs["axis"])
+    return lambda builder, node, *args: builder.op(kind, *args, axis=node.op.axis)
 
 
 RULES: dict[str, Callable[..., Any]] = {
-    "constant": lambda builder, node: builder.constant(node.attrs["value"]),
-    "repeated": lambda b, node: b.expand(b.constant(node.attrs["value"]), node.shape),
-    "counting": _counting,
-    "formula": _formula,
-    "positions": lambda b, node: b.cast(_positions(b, node), np.int64, node.dtype),
+    "constant": lambda builder, node: builder.constant(node.op.value),
+    "size": lambda b, node: b.cast(_size(b, node.op.size), np.int64, node.dtype),
+    "positions": _positions,
     "reshape": lambda builder, node, x: builder.reshape(x, node.shape),
     "broadcast": lambda builder, node, x: builder.expand(x, node.shape),
-    "transpose": lambda builder, node, x: builder.transpose(x, node.attrs["axes"]),
+    "transpose": lambda builder, node, x: builder.transpose(x, node.op.axes),
     "slice": _slice,
     "pad": _pad,
     "concatenate": _along_axis("Concat"),
+    "sort": _sort,
     "take": _along_axis("Gather"),
     "take_along_axis": _along_axis("GatherElements"),
     "scatter": _scatter,
-    **dict.fromkeys(["sum", "prod", "max", "min", "argmax", "argmin"], _reduction),
+    **dict.fromkeys(names_of(Reduce), _reduction),
     "einsum": _einsum,
     "require": _require,
 }

@@ -1,18 +1,23 @@
 """Collects the nodes and constants of an ONNX graph. A value is known by its name."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
-from numpy.polynomial import Polynomial
 from numpy.typing import DTypeLike
 from onnx import GraphProto, NodeProto, ValueInfoProto, helper, numpy_helper
 
 from typednn.core.annotations import Array
+from typednn.core.errors import TraceError
 from typednn.graph.node import Node
-from typednn.onnx.batch import Size
+from typednn.graph.sizes import OpenSize, Size, named, terms_of
+
+
+def refuse(node: Node, what: str) -> NoReturn:
+    raise TraceError(f"cannot export {what} to ONNX{node.note or ''}")
 
 
 def element_type(dtype: DTypeLike) -> int:
@@ -21,9 +26,9 @@ def element_type(dtype: DTypeLike) -> int:
 
 def described(name: str, node: Node) -> ValueInfoProto:
     def label(size: Size) -> int | str | None:
-        if not isinstance(size, Polynomial):
+        if not isinstance(size, OpenSize):
             return size
-        return "batch" if size == Polynomial([0, 1]) else None
+        return next((x for names, _ in size.terms for x in names if size == named(x)), None)
 
     return helper.make_tensor_value_info(name, element_type(node.dtype), [*map(label, node.shape)])
 
@@ -34,7 +39,7 @@ class Builder:
         self.checks: list[str] = []  # int64 zeros, which fail to be computed if a check fails
         self.constants: dict[str, Array] = {}
         self._counter = itertools.count()
-        self._batch = ""
+        self._lengths: dict[str, str] = {}
 
     def fresh(self, stem: str) -> str:
         return f"{stem}_{next(self._counter)}"
@@ -62,33 +67,34 @@ class Builder:
         return self.op("Transpose", x, perm=list(axes))
 
     def reshape(self, x: str, shape: Sequence[Size]) -> str:
-        known = [n for n in shape if not isinstance(n, Polynomial)]
+        known = [n for n in shape if not isinstance(n, OpenSize)]
         if x in self.constants and len(known) == len(shape):
             return self.constant(self.constants[x].reshape(known), self.fresh(x))
         if len(known) == len(shape) - 1 and all(known):
-            shape = [-1 if isinstance(n, Polynomial) else n for n in shape]
+            shape = [-1 if isinstance(n, OpenSize) else n for n in shape]
         return self.op("Reshape", x, self.sizes(shape), allowzero=int(-1 not in shape))
 
     def expand(self, x: str, shape: Sequence[Size]) -> str:
         return self.op("Expand", x, self.sizes(shape))
 
-    def batch_from(self, x: str) -> None:
-        self._batch = self.op("Shape", x, start=0, end=1)
+    def read_length(self, name: str, x: str, axis: int) -> None:
+        """Say which input has the open size of this name."""
+        self._lengths[name] = self.op("Shape", x, start=axis, end=axis + 1)
 
     def sizes(self, sizes: Sequence[Size]) -> str:
-        """A vector of int64, worked out at run time where it depends on the batch size."""
-        if not any(isinstance(size, Polynomial) for size in sizes):
+        """A vector of int64, worked out at run time where a size is open."""
+        if not any(isinstance(size, OpenSize) for size in sizes):
             return self.constant(np.array(sizes, np.int64))
         return self.op("Concat", *map(self._size, sizes), axis=0)
 
     def _size(self, size: Size) -> str:
-        if size == Polynomial([0, 1]):
-            return self._batch
-        highest, *others = map(int, (Polynomial([0]) + size).coef[::-1])
-        total = self.sizes([highest])
-        for coefficient in others:
-            total = self.op("Add", self.op("Mul", total, self._batch), self.sizes([coefficient]))
-        return total
+        def term(names: tuple[str, ...], factor: int) -> str:
+            factors = [self._lengths[name] for name in names]
+            factors += [self.sizes([factor])] if factor != 1 or not names else []
+            return functools.reduce(functools.partial(self.op, "Mul"), factors)
+
+        terms = itertools.starmap(term, terms_of(size))
+        return functools.reduce(functools.partial(self.op, "Add"), terms)
 
     def after_checks(self, x: str) -> str:
         """`x`, made to depend on the checks so that no runtime drops them."""

@@ -74,15 +74,15 @@ _COMPOSED_FOR_INTEGERS: dict[str, Callable[..., Any]] = {
 def composition(node: Node) -> Callable[..., Any] | None:
     """NumPy code that stands for the node, if ONNX has no operator for it."""
     on_floats = bool(node.args) and node.args[0].dtype.kind == "f"
-    return (_COMPOSED if on_floats else _COMPOSED_FOR_INTEGERS).get(node.op)
+    return (_COMPOSED if on_floats else _COMPOSED_FOR_INTEGERS).get(node.op.name)
 
 
 def _operator(builder: Builder, node: Node, *args: str) -> str:
-    if node.dtype.kind == "b" and node.op in _LOGICAL:
-        return builder.op(_LOGICAL[node.op], *args)
-    if node.op == "maximum" and _is_zero(builder.constants.get(args[1])):
+    if node.dtype.kind == "b" and node.op.name in _LOGICAL:
+        return builder.op(_LOGICAL[node.op.name], *args)
+    if node.op.name == "maximum" and _is_zero(builder.constants.get(args[1])):
         return builder.op("Relu", args[0])  # which runtimes fuse with what comes before
-    return compute(builder, _OPERATORS[node.op], node, args)
+    return compute(builder, _OPERATORS[node.op.name], node, args)
 
 
 def _is_zero(value: Any) -> bool:
@@ -90,7 +90,7 @@ def _is_zero(value: Any) -> bool:
 
 
 def _comparison(builder: Builder, node: Node, *args: str) -> str:
-    kind, dtype = _COMPARISONS[node.op], node.args[0].dtype
+    kind, dtype = _COMPARISONS[node.op.name], node.args[0].dtype
     return builder.op(kind, *(builder.cast(x, dtype, working_dtype(kind, dtype)) for x in args))
 
 
@@ -112,20 +112,20 @@ def _division(builder: Builder, node: Node, a: str, b: str) -> str:
     by_zero = builder.cast(op("Equal", b, zero), bool, dtype)
     divisor = op("Add", b, by_zero)
     result = op("Mod", a, divisor)
-    if node.op == "floor_divide":
+    if node.op.name == "floor_divide":
         result = op("Sub", op("Div", op("Sub", a, result), divisor), op("Mul", a, by_zero))
     return builder.cast(result, dtype, node.dtype)
 
 
 def _shift(builder: Builder, node: Node, x: str, count: str) -> str:
     """ONNX shifts only unsigned integers, so a negative one is inverted before and after."""
-    op, is_right = builder.op, node.op == "right_shift"
+    op, is_right = builder.op, node.op.name == "right_shift"
     bits, count = (builder.cast(value, node.dtype, np.uint64) for value in (x, count))
     flip = builder.constant(np.uint64(0))
     if is_right and node.dtype.kind == "i":
         sign = op("BitShift", bits, builder.constant(np.uint64(63)), direction="RIGHT")
         flip = op("Sub", flip, sign)
-    moved = op("BitShift", op("BitwiseXor", bits, flip), count, direction=node.op[:-6].upper())
+    moved = op("BitShift", op("BitwiseXor", bits, flip), count, direction=node.op.name[:-6].upper())
     within = builder.cast(op("Less", count, builder.constant(np.uint64(64))), bool, np.uint64)
     return builder.cast(op("BitwiseXor", op("Mul", moved, within), flip), np.uint64, node.dtype)
 

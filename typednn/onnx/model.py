@@ -14,10 +14,10 @@ from typednn.core.structure import Structure, structure_of
 from typednn.core.tree import leaves
 from typednn.graph.capture import Captured, capture_repeatable
 from typednn.graph.node import Graph
+from typednn.graph.open import leave_open
 from typednn.graph.simplify import drop_dead
 from typednn.layers.protocol import Layer, require_layer
 from typednn.onnx.agreement import require_agreement
-from typednn.onnx.batch import generalize
 from typednn.onnx.builder import Builder, described
 from typednn.onnx.inference import Inference
 from typednn.onnx.translate import translate
@@ -41,12 +41,12 @@ def export(
     if not captured.results.leaves:
         raise TraceError("cannot export a model that returns no array")
     graphs = _traces(inference, captured)
-    graph = generalize(graphs)
+    graph = leave_open(graphs, "batch")
 
     builder, parameters, batch = Builder(), leaves(model), inference.batch(1)
     inputs = _names("input", structure_of(batch.x)) + _names("mask", structure_of(batch.mask))
     outputs = _names("output", captured.results)
-    builder.batch_from(inputs[0])
+    builder.read_length("batch", inputs[0], 0)
     stored = [builder.constant(array, f"model.{name}") for name, array in parameters.items()]
     results = translate(builder, graph, stored + inputs)
     for result, name in zip(results, outputs):

@@ -7,14 +7,14 @@ import numpy as np
 from onnx import helper
 
 from typednn.graph.capture import capture
-from typednn.graph.node import Graph, Node
+from typednn.graph.node import Graph, Node, placeholder
+from typednn.graph.primitives import Item, Scan
 from typednn.graph.simplify import drop_dead
 from typednn.onnx import arrays, elementwise, windows
-from typednn.onnx.batch import refuse
-from typednn.onnx.builder import Builder, described
+from typednn.onnx.builder import Builder, described, refuse
 
 _RULES = elementwise.RULES | arrays.RULES | windows.RULES
-_CHECK = Node("input", (), (), np.dtype(np.int64))
+_CHECK = placeholder((), np.dtype(np.int64))
 
 
 def translate(builder: Builder, graph: Graph, inputs: Sequence[str]) -> list[str]:
@@ -22,11 +22,11 @@ def translate(builder: Builder, graph: Graph, inputs: Sequence[str]) -> list[str
     names: dict[Node, Any] = dict(zip(graph.inputs, inputs, strict=True))
     for node in graph.nodes:
         args = [names[arg] for arg in node.args]
-        if node.op == "scan":
-            items = [x for x in graph.nodes if x.op == "item" and x.args[0] is node]
-            names[node] = _scan(builder, node, args, {item.attrs["index"] for item in items})
-        elif node.op == "item":
-            names[node] = args[0][node.attrs["index"]]
+        if isinstance(node.op, Scan):
+            used = {x.op.index for x in graph.nodes if isinstance(x.op, Item) and node in x.args}
+            names[node] = _scan(builder, node.op, args, used)
+        elif isinstance(node.op, Item):
+            names[node] = args[0][node.op.index]
         elif 0 in node.shape:  # runtimes stumble over arrays with nothing in them
             empty = np.zeros([int(n != 0) for n in node.shape], node.dtype)
             names[node] = builder.expand(builder.constant(empty), node.shape)
@@ -34,21 +34,21 @@ def translate(builder: Builder, graph: Graph, inputs: Sequence[str]) -> list[str
             # Traced on scalars, it broadcasts to any shapes.
             inner = capture(function, *(np.zeros((), arg.dtype) for arg in node.args)).graph
             (names[node],) = translate(builder, inner, args)
-        elif node.op in _RULES:
-            names[node] = _RULES[node.op](builder, node, *args)
+        elif node.op.name in _RULES:
+            names[node] = _RULES[node.op.name](builder, node, *args)
         else:
-            refuse(node, node.op)
+            refuse(node, node.op.name)
     return [names[node] for node in graph.outputs]
 
 
-def _scan(builder: Builder, node: Node, args: list[str], used: set[int]) -> dict[int, str]:
+def _scan(builder: Builder, scan: Scan, args: list[str], used: set[int]) -> dict[int, str]:
     """The loop's results by index. What it would stack only for the backward pass is left out."""
-    body, carries, scanned = (node.attrs[name] for name in ("body", "carries", "scanned"))
+    body, carries, scanned = scan.body, scan.carries, scan.scanned
     wanted = sorted(used.union(range(carries)))
     body = drop_dead(Graph(body.inputs, body.nodes, [body.outputs[i] for i in wanted]))
     inputs = [builder.fresh("step") for _ in range(carries + scanned)]
     with builder.subgraph() as nodes:
-        results = translate(builder, body, inputs + args[len(inputs) :])
+        results = translate(builder, body, inputs + scan.parts(args).fixed)
         checks = [builder.all_checks()] if builder.checks else []
         outputs = [builder.op("Identity", result) for result in results + checks]
     if not outputs:
@@ -59,7 +59,7 @@ def _scan(builder: Builder, node: Node, args: list[str], used: set[int]) -> dict
         list(map(described, inputs, body.inputs)),
         list(map(described, outputs, [*body.outputs, _CHECK])),
     )
-    names, direction = [builder.fresh("scan") for _ in outputs], int(node.attrs["reverse"])
+    names, direction = [builder.fresh("scan") for _ in outputs], int(scan.reverse)
     directions = {"input": scanned, "output": len(outputs) - carries}
     attrs: dict[str, Any] = {
         f"scan_{side}_directions": [direction] * n for side, n in directions.items() if n

@@ -9,13 +9,10 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from sklearn import neural_network
 from sklearn.base import BaseEstimator, is_regressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split  # type: ignore[import-untyped]
-from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import (
-    _check_sample_weight,
     check_is_fitted,
     check_random_state,
     column_or_1d,
@@ -25,7 +22,9 @@ from sklearn.utils.validation import (
 from typednn.core.annotations import Array
 from typednn.core.freeze import LARGE_BYTES, hand_over
 from typednn.core.record import replace
-from typednn.core.switch import checks, checks_enabled
+from typednn.core.switch import checks
+from typednn.engines.cache import traced
+from typednn.engines.choice import Payoff
 from typednn.engines.protocol import Engine
 from typednn.layers.normalization import BatchNorm
 from typednn.sklearn.epochs import Epochs, Order, Samples
@@ -38,12 +37,14 @@ from typednn.sklearn.network import (
     parts_of,
 )
 from typednn.sklearn.objective import Objective, penalized_step
+from typednn.sklearn.private import MLP_CONSTRAINTS, Interval, check_sample_weight
 from typednn.sklearn.progress import Progress
 from typednn.sklearn.solvers import AdamSolver, SGDSolver
-from typednn.sklearn.stages import Costs, Stage
 from typednn.training.errors import DivergedError
-from typednn.training.fit import fit
+from typednn.training.fitting import Fitting
 from typednn.training.state import TrainState
+from typednn.training.traces import Traces
+from typednn.training.validation import Scorer
 
 _SPARSE = ["csr", "csc"]
 
@@ -86,7 +87,7 @@ class BaseMLP(BaseEstimator):
         loss_: float = field(init=False)
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **neural_network.MLPClassifier._parameter_constraints,
+        **MLP_CONSTRAINTS,
         "dropout": [Interval(Real, 0, 1, closed="left")],
         "batch_norm": ["boolean"],
     }
@@ -113,9 +114,9 @@ class BaseMLP(BaseEstimator):
         """From the network's outputs for `held_out`, to their score."""
         raise NotImplementedError
 
-    def _network(self, weights: list[Array], *, is_sparse: bool = False) -> Network:
+    def _network(self, weights: list[Array], *, to_train: bool = False) -> Network:
         parts = weights, self.intercepts_, self._norms
-        return network(*parts, self.activation, self.dropout, is_sparse=is_sparse)
+        return network(*parts, self.activation, self.dropout, to_train=to_train)
 
     def _outputs(self, x: Any) -> Array:
         check_is_fitted(self)
@@ -154,7 +155,7 @@ class BaseMLP(BaseEstimator):
         if y.ndim == 2 and y.shape[1] == 1:
             y = column_or_1d(y, warn=True)
         if weight is not None:
-            weight = _check_sample_weight(weight, x, ensure_non_negative=True)
+            weight = check_sample_weight(weight, x, ensure_non_negative=True)
         rows = x if isinstance(x, np.ndarray) else x.tocsr()
         return rows, y, np.ones(x.shape[0], x.dtype) if weight is None else weight
 
@@ -175,7 +176,7 @@ class BaseMLP(BaseEstimator):
         self.validation_scores_: list[float] | None = None
         self.best_validation_score_: float | None = None
         self._solver_state: TrainState[Network] | None = None
-        self._seconds: dict[int, float] = {}
+        self._steps_by_rows: dict[int, int] = {}
 
     def _require_sizes(self, sizes: list[int]) -> None:
         fitted = [np.shape(weight) for weight in self.coefs_], bool(self._norms)
@@ -211,20 +212,19 @@ class BaseMLP(BaseEstimator):
         is_partial: bool,
     ) -> None:
         rows, count = len(samples.y), 1 if is_partial else int(self.max_iter)
-        model = self._network(self.coefs_, is_sparse=not isinstance(samples.x, np.ndarray))
+        model = self._network(self.coefs_, to_train=True)
         state = self._state(model, random, is_partial)
         order = Order(np.arange(rows), self._batch_size(rows), random if self.shuffle else None)
-        costs = Costs(model, samples.x, order.batch_size, self.solver)
-        earlier, sure = self._seconds.get(rows, 0), self.n_iter_no_change + 1 - self._stalled_epochs
-        self._seconds[rows] = earlier + count * costs.epoch
-        progress = Progress(self, rows)
+        engine = self._engine(state, samples, order.batch_size, count)
+        progress = Progress(self, rows, held_out and self._validator(held_out, engine))
         self.n_iter_ = 0
         try:
-            for stage in costs.stages(count, sure, earlier):
-                if held_out:
-                    progress.validate = self._validator(held_out, stage.engine)
-                if not progress.has_converged:
-                    state = _run(state, Epochs(samples, state.model, order, stage), stage, progress)
+            epochs, traces = Epochs(samples, model, order, engine), Traces()
+            scorer = Scorer(state, epochs, None, {}, count, traces)
+            # Every shape in the step is of our own making, so checking would only take time.
+            with checks(False):
+                fitting = Fitting(state, epochs, penalized_step, engine, traces, scorer, progress)
+                state, _ = fitting.train(count)
         except KeyboardInterrupt as interruption:
             state = getattr(interruption, "state", state)
             warnings.warn("Training interrupted by user.", stacklevel=2)
@@ -252,6 +252,17 @@ class BaseMLP(BaseEstimator):
                 ConvergenceWarning,
                 stacklevel=2,
             )
+
+    def _engine(
+        self, state: TrainState[Network], samples: Samples, batch_size: int, epochs: int
+    ) -> Engine:
+        """Calls on so many rows share their code, so the earlier ones count towards it."""
+        rows, taken = len(samples.y), vars(self).setdefault("_steps_by_rows", {})
+        taken[rows] = taken.get(rows, 0) + epochs * math.ceil(rows / batch_size)
+        x = np.broadcast_to(self.coefs_[0].dtype.type(0), (batch_size, samples.x.shape[1]))
+        with checks(False):
+            step = traced(penalized_step, state, x, samples.y[:batch_size]).captured
+        return Payoff.of(step.graph).engine(taken[rows])
 
     def _validator(self, held_out: Samples, engine: Engine) -> Callable[[Network], float]:
         score = self._scorer(held_out)
@@ -288,19 +299,3 @@ class BaseMLP(BaseEstimator):
         # the seed, each warm start from one `random_state` drops other units.
         seed = int(random.randint(2**31)) + (self.t_ << 31) if self.dropout else 0
         return TrainState.init(model, objective, solver, seed=seed)
-
-
-def _run(
-    state: TrainState[Network], epochs: Epochs, stage: Stage, progress: Progress
-) -> TrainState[Network]:
-    # Every shape in the step is of our own making, and checking them would double a trace's time.
-    with checks(checks_enabled() and stage.engine == "numpy"):
-        return fit(
-            state,
-            epochs,
-            epochs=stage.epochs,
-            callback=progress,
-            progress=False,
-            step=penalized_step,
-            engine=stage.engine,
-        )[0]

@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, _fit_context
+from sklearn.base import ClassifierMixin
 from sklearn.preprocessing import LabelBinarizer
-from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.class_weight import compute_class_weight, compute_sample_weight
-from sklearn.utils.multiclass import _check_partial_fit_first_call, type_of_target, unique_labels
+from sklearn.utils.multiclass import type_of_target, unique_labels
 
 from typednn.core.annotations import Array
 from typednn.layers.softmax import softmax
 from typednn.ops.logistic import sigmoid
 from typednn.sklearn.base import BaseMLP
 from typednn.sklearn.epochs import Samples
+from typednn.sklearn.private import StrOptions, is_first_partial_fit, validates_parameters
 
 
 @dataclass(eq=False, repr=False)
@@ -34,14 +34,14 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         "class_weight": [dict, list, StrOptions({"balanced"}), None],
     }
 
-    @_fit_context(prefer_skip_nested_validation=True)
+    @validates_parameters
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on labels, or on a matrix of 0 and 1 with a column for each label."""
         if not (self.warm_start and hasattr(self, "classes_")):
             self._binarizer: LabelBinarizer | None = None
         return self._fit(X, y, sample_weight, is_partial=False)
 
-    @_fit_context(prefer_skip_nested_validation=True)
+    @validates_parameters
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
         """Train for one epoch. The first call must list all the `classes`."""
         if self.class_weight == "balanced":
@@ -49,7 +49,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
                 "partial_fit does not support class_weight='balanced', as it sees only part of y: "
                 "give a dictionary, such as from sklearn.utils.compute_class_weight"
             )
-        if _check_partial_fit_first_call(self, classes):
+        if is_first_partial_fit(self, classes):
             is_multilabel = type_of_target(y).startswith("multilabel")
             self._binarizer = LabelBinarizer().fit(y if is_multilabel else classes)
         return self._fit(X, y, sample_weight, is_partial=True)

@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from typednn.core.annotations import Array
-from typednn.core.pool import Pool
-from typednn.engines.protocol import BLAS
+from typednn.engines.protocol import Engine
 from typednn.layers.dropout import Dropout
+from typednn.layers.normalization import BatchNorm
 from typednn.sklearn.network import Network
 from typednn.sklearn.sparse import Entries, Matrices, entries_of, is_thin, usual_room
-from typednn.sklearn.stages import Stage
 from typednn.training import tables
 from typednn.training.data import Batch, Data, Reader
 from typednn.training.feeds import AtHand, Piece
@@ -38,23 +37,26 @@ class Order(NamedTuple):
 class Epochs(AtHand):
     """A thin sparse matrix comes as `Entries` for native code, and otherwise stays a matrix."""
 
-    def __init__(self, samples: Samples, model: Network, order: Order, stage: Stage) -> None:
-        self._samples, self._stage, self._epoch = samples, stage, -1
+    def __init__(self, samples: Samples, model: Network, order: Order, engine: Engine) -> None:
+        self._samples, self._epoch = samples, -1
         self._order, batch_size, self._random = order
         self._table, self._dtype = tables.table_of(samples.x, "X"), model.layers[0].weight.dtype
-        self._pool = Pool()
         self._only: Piece | None = None
         has_dropout = any(isinstance(layer, Dropout) for layer in model.layers)
         self._ignores_order = batch_size == len(samples.y) and not has_dropout
         self._is_weighted = bool((samples.weight != 1).any())
-        self._is_thin = is_thin(samples.x, stage.engine)
-        takes_entries = self._is_thin and stage.engine == "native"
+        self._is_thin = is_thin(samples.x, engine)
+        takes_entries = self._is_thin and engine == "native"
+        # A few masked rows make the last batch as long as the others, so that it shares their code.
+        missing = -len(samples.y) % batch_size
+        can_fill = engine == "native" and BatchNorm not in map(type, model.layers)
+        self._filling = missing if can_fill and 8 * missing <= len(samples.y) else 0
         self._room = usual_room(samples.x, batch_size) if takes_entries else 0
         x, *others = self._batches(slice(0, 1), 1, 1)  # one row stands for them all
         first = Entries(*[part[0] for part in x]) if self._room else np.zeros(x.shape[1:], x.dtype)
         reader = Reader(model)
         form = Data(Batch(first, *[part if part is None else part[0] for part in others]), reader)
-        form.rows = len(samples.y) + stage.filling
+        form.rows = len(samples.y) + self._filling
         super().__init__(form, reader, batch_size, False, tables.PIECE_BYTES)
 
     def pieces(self, key: Array, epoch: int) -> Iterator[Piece]:
@@ -84,17 +86,9 @@ class Epochs(AtHand):
         elif self._is_thin:
             x = Matrices(x[some].astype(self._dtype, copy=False) for some in rows)
         else:
-            x = self._dense(span if is_in_order else rows.ravel()).reshape(steps, size, -1)
-        mask = places < len(y) if self._stage.filling else None
+            x = self._table.take(span if is_in_order else rows.ravel(), self._dtype)
+            x = x.reshape(steps, size, -1)
+        mask = places < len(y) if self._filling else None
         return Batch(
             x, y.take(rows, axis=0), mask, weight.take(rows) if self._is_weighted else None
         )
-
-    def _dense(self, rows: tables.Rows) -> Array:
-        x = self._samples.x
-        if isinstance(x, np.ndarray) and x.dtype == self._dtype:
-            if isinstance(rows, slice) and self._stage.engine is BLAS:  # which takes any order
-                return x[rows]
-            if not isinstance(rows, slice) and x.flags.c_contiguous:
-                return x.take(rows, 0, self._pool.empty((len(rows), x.shape[1]), x.dtype), "clip")
-        return self._table.take(rows, self._dtype)

@@ -1,5 +1,6 @@
 """Between scikit-learn's lists of weights and a typednn model."""
 
+import functools
 import itertools
 import math
 import threading
@@ -8,14 +9,12 @@ from contextlib import contextmanager, nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
-from sklearn.utils.parallel import _get_threadpool_controller
+from threadpoolctl import ThreadpoolController
 
 from typednn.core.annotations import Array, DType
 from typednn.core.freeze import hand_over
 from typednn.core.structure import structure_of
-from typednn.core.switch import checks
-from typednn.engines.jit import jit
-from typednn.engines.protocol import BLAS, Engine
+from typednn.engines.protocol import Engine
 from typednn.layers.activations import ReLU, Sigmoid, Tanh
 from typednn.layers.dropout import Dropout
 from typednn.layers.linear import Linear
@@ -29,6 +28,7 @@ Network: TypeAlias = Sequential[*tuple[Any, ...]]
 
 _FEWEST_THREADED, _FEW_PRODUCTS = 1e5, 1e8  # in rows times weights
 _blas_setting = threading.Lock()  # or one caller could restore the limit that another had set
+_thread_pools = functools.cache(ThreadpoolController)
 _ACTIVATIONS: dict[str, Callable[[], Layer]] = {"relu": ReLU, "tanh": Tanh, "logistic": Sigmoid}
 
 
@@ -54,7 +54,7 @@ def network(
     activation: str,
     dropout: float,
     *,
-    is_sparse: bool = False,
+    to_train: bool = False,
 ) -> Network:
     """Each hidden layer is linear, then its norm if any, the activation and dropout."""
     layers: list[Layer] = []
@@ -63,7 +63,7 @@ def network(
             layers += norms[index - 1 : index]
             layers += [] if activation == "identity" else [_ACTIVATIONS[activation]()]
             layers += [Dropout(float(dropout))] if dropout else []
-        layers.append((SparseLinear if is_sparse and not index else Linear)(weight, bias[None]))
+        layers.append((SparseLinear if to_train and not index else Linear)(weight, bias[None]))
     return Sequential(tuple(layers))
 
 
@@ -83,15 +83,8 @@ def outputs(model: Network, x: Any) -> Array:
 def outputs_between_epochs(model: Network, x: Any, engine: Engine) -> Array:
     """On data that is known to be sound, and that will come again. `engine` is the training's."""
     x = x.astype(model.layers[0].weight.dtype, copy=False)
-    with nullcontext() if engine is BLAS else _blas_threads_for(model, x), checks(False):
-        return _through(_forward if engine == "numpy" else _traced_forward, model, x)
-
-
-def _forward(model: Network, x: Array) -> Array:
-    return forward(model, x)[0]
-
-
-_traced_forward = jit(_forward, engine=BLAS)
+    with nullcontext() if engine == "numpy" else _blas_threads_for(model, x):
+        return _through(lambda model, x: forward(model, x)[0], model, x)
 
 
 @contextmanager
@@ -102,7 +95,7 @@ def _blas_threads_for(model: Network, x: Any) -> Iterator[None]:
     if not _FEWEST_THREADED < x.shape[0] * weights < _FEW_PRODUCTS:
         yield
         return
-    with _blas_setting, _get_threadpool_controller().limit(limits=1, user_api="blas"):
+    with _blas_setting, _thread_pools().limit(limits=1, user_api="blas"):
         yield
 
 

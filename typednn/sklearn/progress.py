@@ -18,9 +18,10 @@ _SMALLEST_RATE = 1e-6
 class Progress:
     """The callback for `fit`. It keeps its counts on `mlp`, as a warm start goes on from them."""
 
-    def __init__(self, mlp: "BaseMLP", rows: int) -> None:
-        self._mlp, self._rows = mlp, rows
-        self.validate: Callable[[Network], float] | None = None
+    def __init__(
+        self, mlp: "BaseMLP", rows: int, validate: Callable[[Network], float] | None
+    ) -> None:
+        self._mlp, self._rows, self.validate = mlp, rows, validate
         self.best: Network | None = None  # by validation score
         self.has_converged = False
 

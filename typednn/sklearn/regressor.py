@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin, _fit_context
-from sklearn.utils._param_validation import StrOptions
+from sklearn.base import RegressorMixin
 
 from typednn.core.annotations import Array
 from typednn.sklearn.base import BaseMLP
 from typednn.sklearn.epochs import Samples
+from typednn.sklearn.private import StrOptions, validates_parameters
 
 
 @dataclass(eq=False, repr=False)
@@ -33,12 +33,12 @@ class MLPRegressor(RegressorMixin, BaseMLP, _LossFirst):
         "loss": [StrOptions({"squared_error", "poisson"})],
     }
 
-    @_fit_context(prefer_skip_nested_validation=True)
+    @validates_parameters
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on a number for each sample, or on a row of several."""
         return self._fit(X, y, sample_weight, is_partial=False)
 
-    @_fit_context(prefer_skip_nested_validation=True)
+    @validates_parameters
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train for one epoch."""
         return self._fit(X, y, sample_weight, is_partial=True)

@@ -45,7 +45,8 @@ class Matrices(list[Any]):
 
 @record
 class SparseLinear:
-    """`Linear` as a first layer, on `Entries`, a SciPy matrix or an array."""
+    """`Linear` as a first layer, on `Entries`, a SciPy matrix or an array. Its input needs no
+    gradient."""
 
     weight: Float[Array, "in out"]
     bias: Float[Array, "1 out"] = field(role="no_decay")

@@ -10,7 +10,7 @@ import numpy as np
 
 from typednn.core.record import same_value
 from typednn.core.tree import leaves
-from typednn.engines.protocol import Engine, this_process
+from typednn.engines.protocol import Engine, placement
 from typednn.training.data import Batch
 from typednn.training.divergence import Divergence, broken_array
 from typednn.training.errors import DivergedError
@@ -78,7 +78,7 @@ class Run(Generic[Model]):
         self._first_step = int(state.step) - self.runner.position.steps  # of this epoch
         self._last_steps, self._last_weight, self.has_warned = 0, 0.0, False
         # Processes that share a run must repeat the same steps, which a clock would not ensure.
-        self._can_repeat = isinstance(feed, AtHand) and this_process(engine).total == 1
+        self._can_repeat = isinstance(feed, AtHand) and placement(engine).processes == 1
 
     def from_state(self, state: TrainState[Model]) -> "Run[Model]":
         """The same run, from another state."""

@@ -32,7 +32,6 @@ Output = TypeVar("Output")
 Scores: TypeAlias = dict[str, tuple[Array, Array]]  # each a mean, and the weight that it is over
 
 NO_WEIGHT = "no row has any weight, as all are masked, ignored or weigh 0"
-_SECONDS_A_LOSS = 5e-5  # for one call on NumPy
 
 
 def predict(
@@ -175,7 +174,7 @@ def _scored(
     if not may_couple_rows(loss):
         job = Job(_scores, model, (loss, keep_outputs, None), batch_size)
     elif batch_size:
-        job = Job(_scores, model, (loss, keep_outputs, batch_size), batch_size, _SECONDS_A_LOSS)
+        job = Job(_scores, model, (loss, keep_outputs, batch_size), batch_size, True)
     else:
         outputs = _joined(pieces.run(Job(outputs_of, model), data), data.rows)
         batch = data.without_inputs(slice(None))

@@ -8,7 +8,7 @@ from typednn.core.annotations import Array
 from typednn.core.hints import signature_of
 from typednn.core.settings import require_count
 from typednn.core.structure import structure_of
-from typednn.engines.protocol import Engine
+from typednn.engines.protocol import Engine, placement
 from typednn.training import tables
 from typednn.training.data import Batch, Data, Reader
 from typednn.training.order import Order
@@ -169,13 +169,10 @@ def feed_for(
     passes: int,
 ) -> Feed:
     require_state(state)
-    if isinstance(batch.x, AtHand):  # the scikit-learn estimators order their own batches
-        return batch.x
     reader = Reader(state.model, state.loss)
     if batch.y is FROM_SOURCE:
         return source_of(batch, reader, passes=passes)
-    # A device stands idle between pieces, and gains nothing from this processor's cache.
-    piece_bytes = tables.PIECE_BYTES * (16 if engine == "jax" else 1)
+    piece_bytes = tables.PIECE_BYTES * (16 if placement(engine).wants_long_calls else 1)
     return AtHand(Data(batch, reader), reader, batch_size, shuffle, piece_bytes)
 
 

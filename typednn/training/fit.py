@@ -1,7 +1,7 @@
 """Many epochs, with a record of how they went."""
 
 from typednn.core.settings import require_count
-from typednn.engines.protocol import Engine
+from typednn.engines.protocol import Engine, placement
 from typednn.training.checkpoint import FilePath
 from typednn.training.data import Batch
 from typednn.training.errors import History
@@ -9,7 +9,7 @@ from typednn.training.feeds import FROM_SOURCE, feed_for
 from typednn.training.fitting import Callback, Fitting
 from typednn.training.metrics import Metrics, by_name
 from typednn.training.progress import Bar, is_watched
-from typednn.training.runner import StepFunction, is_lead_process
+from typednn.training.runner import StepFunction
 from typednn.training.saver import Saver
 from typednn.training.state import Model, TrainState
 from typednn.training.stopping import EarlyStopping, Mode
@@ -70,7 +70,7 @@ def fit(
     fitting = Fitting(state, feed, step, engine, traces, scorer, callback)
     if patience is not None or monitor is not None:
         fitting.stopping = EarlyStopping(scorer.names, monitor, mode, patience, min_delta)
-    is_lead = is_lead_process(engine)
+    is_lead = placement(engine).rank == 0  # which writes checkpoints and draws the bar
     if checkpoint is not None:
         saver = Saver(checkpoint, checkpoint_every, scorer.names)
         if is_lead:

@@ -11,24 +11,34 @@ from typednn.core.signature import signature, signatures
 from typednn.core.structure import structure_of
 from typednn.core.tree import in_native_order
 from typednn.engines.cache import compiled
+from typednn.engines.choice import Payoff
 from typednn.engines.protocol import Engine
 from typednn.graph.capture import Captured
 from typednn.graph.code import users_code
-from typednn.graph.cost import seconds_saved
 from typednn.graph.rows import is_row_wise
+from typednn.graph.tape import is_from_tracer
 from typednn.training.data import Batch, Data
 from typednn.training.dtypes import outputs_of
-from typednn.training.traces import Traces, possible_effects, rehearse, warn_of_numpy
+from typednn.training.traces import (
+    Traces,
+    possible_effects,
+    raise_if_our_bug,
+    rehearse,
+    warn_of_numpy,
+)
 
 _PIECE_BYTES = 16 << 20  # of activations
 _REHEARSED_ROWS = 1024  # at most, as the result is dropped if it shows no effect
 _FEW_ROWS = 16  # that are one piece whatever the model
 
 
+class _UnfitError(TraceError):
+    """The model does not take so many rows. If it has a fault, running it will say."""
+
+
 class _Plan(NamedTuple):
     rows: int  # in a piece
-    compiling: float  # seconds
-    saved: float  # by that, for each row
+    payoff: Payoff  # of the model on a few rows
 
 
 # A plan from an older trace may be slow, but never wrong.
@@ -42,7 +52,7 @@ class Job(NamedTuple):
     model: Any
     settings: tuple[Any, ...] = ()
     batch_size: int | None = None
-    seconds_a_batch: float = 0.0  # on NumPy, besides the model's
+    loops_over_batches: bool = False  # within a piece
 
     def on(self, batch: Batch) -> Any:
         return self.function(self.model, *self.settings, batch)
@@ -81,7 +91,7 @@ class Pieces:
             if not self._is_refused:
                 try:
                     spans, engine = self._planned(job, data)
-                except Exception as refusal:  # if the fault is the model's, running it will say
+                except TraceError as refusal:
                     self._refuse(refusal)
         for span in spans:
             batch = data.batch(data.read(span))
@@ -116,10 +126,10 @@ class Pieces:
         self._refuse(refusal)
         return (span, batch, result) if is_whole else None
 
-    def _refuse(self, refusal: Exception) -> None:
+    def _refuse(self, refusal: TraceError) -> None:
         self._is_refused = True
         self._traces.forget()
-        if self.engine not in (None, "numpy") and isinstance(refusal, TraceError):
+        if self.engine not in (None, "numpy") and not isinstance(refusal, _UnfitError):
             warn_of_numpy(refusal)
 
     def _planned(self, job: Job, data: Data) -> tuple[list[slice], Engine]:
@@ -159,15 +169,21 @@ class Pieces:
         return True
 
     def _choice(self, job: Job, data: Data, plan: _Plan) -> Engine:
-        saved = plan.saved + job.seconds_a_batch / (job.batch_size or math.inf)
-        pays = data.rows > _FEW_ROWS and data.rows * self._repeats * saved >= plan.compiling
-        return self.engine or ("native" if pays else "numpy")
+        if self.engine or data.rows <= _FEW_ROWS:
+            return self.engine or "numpy"
+        rows = min(data.rows, (job.loops_over_batches and job.batch_size) or plan.rows)
+        return plan.payoff.engine(self._repeats * data.rows / rows, rows / _FEW_ROWS)
 
     def _trace(self, model: object, data: Data, rows: int) -> Captured:
         key = _key(model, data, rows)
-        return self._traces.get(key) or self._traces.add(
-            key, outputs_of, model, data.stand_in(rows)
-        )
+        try:
+            return self._traces.get(key) or self._traces.add(
+                key, outputs_of, model, data.stand_in(rows)
+            )
+        except Exception as error:
+            if is_from_tracer(error) and self.engine != "numpy" and _takes(model, data, rows):
+                raise_if_our_bug(error)
+            raise error if isinstance(error, TraceError) else _UnfitError() from None
 
     def _result(self, job: Job, batch: Batch, engine: Engine) -> Any:
         if engine != "numpy" and not self._is_refused:
@@ -186,6 +202,14 @@ class Pieces:
         return job.on(batch)
 
 
+def _takes(model: object, data: Data, rows: int) -> bool:
+    try:
+        outputs_of(model, data.batch(data.read(slice(rows))))
+    except Exception:
+        return False
+    return True
+
+
 def _key(model: object, data: Data, rows: int) -> Hashable:
     return signature(model), data.row_form, rows
 
@@ -194,7 +218,7 @@ def _plan(sample: Captured, rows: int) -> _Plan:
     nodes = sample.graph.nodes
     row_bytes = sum(node.size * node.dtype.itemsize for node in nodes) / rows
     most = 2 ** int(math.log2(min(max(_PIECE_BYTES / max(row_bytes, 1), _FEW_ROWS), 4096)))
-    return _Plan(most, 0.05 + 5e-4 * len(nodes), sum(map(seconds_saved, nodes)) / rows)
+    return _Plan(most, Payoff.of(sample.graph))
 
 
 def _spans(rows: int, size: int) -> list[slice]:

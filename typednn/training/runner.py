@@ -14,9 +14,9 @@ from typednn.core.record import replace
 from typednn.core.signature import signature, spelled_out
 from typednn.core.structure import Structure, structure_of
 from typednn.core.tree import in_native_order, in_order_of
-from typednn.engines.protocol import Engine, Loop, backend, require_engine, this_process
+from typednn.engines.choice import Payoff
+from typednn.engines.protocol import Engine, Loop, backend, placement, require_engine
 from typednn.graph.capture import Captured
-from typednn.graph.cost import seconds_saved
 from typednn.training import weights
 from typednn.training.columns import remembering
 from typednn.training.data import Batch, Data
@@ -24,9 +24,15 @@ from typednn.training.feeds import Piece
 from typednn.training.signals import Signals
 from typednn.training.state import Model, TrainState
 from typednn.training.step import train_step, weighted_step
-from typednn.training.traces import Traces, possible_effects, rehearse, warn_of_numpy
+from typednn.training.traces import (
+    Traces,
+    possible_effects,
+    raise_if_our_bug,
+    rehearse,
+    warn_of_numpy,
+)
 
-_SECONDS_A_CALL = 0.1  # by `seconds_saved`, for which a signal may have to wait
+_SECONDS_A_CALL = 0.1  # of work, by `Payoff`, for which a signal may have to wait
 
 
 class StepFunction(Protocol[Model]):
@@ -77,11 +83,6 @@ def counted(losses: Array, weights: Array) -> Array:
     """Each step's weight * loss. A batch without weight has no loss, whatever its step says."""
     product: Array = np.multiply(np.where(weights, losses, 0), weights, dtype=np.float64)
     return product
-
-
-def is_lead_process(engine: Engine) -> bool:
-    """Whether this process writes checkpoints and draws the bar."""
-    return this_process(engine).rank == 0
 
 
 class Runner(Generic[Model]):
@@ -165,6 +166,7 @@ class Runner(Generic[Model]):
         self.engine = "numpy"
         # If the fault is in the step and not in tracing it, this raises the error on real arrays.
         reports = self._adopt(_take_step(self._step, self._state, *_first_batch(piece, mean)))
+        raise_if_our_bug(refusal)
         warn_of_numpy(refusal)
         return reports
 
@@ -221,7 +223,7 @@ class Runner(Generic[Model]):
             graph.outputs[index] is not graph.inputs[index]
             for index in (_index(layout, "key"), _index(layout, "epoch"))
         )
-        if self._signals.are_caught and self.engine != "jax":
+        if self._signals.are_caught and not placement(self.engine).wants_long_calls:
             batches = [x[: _steps_a_call(captured)] for x in batches]
         if mean is not None:
             batches = [*batches, np.full(len(batches[0]), mean)]
@@ -248,7 +250,7 @@ def _index(layout: Structure, path: str) -> int:
 
 @functools.lru_cache(maxsize=8)
 def _steps_a_call(step: Captured) -> int:
-    return 1 + int(_SECONDS_A_CALL / (1e-9 + sum(map(seconds_saved, step.graph.nodes))))
+    return 1 + int(_SECONDS_A_CALL / (1e-9 + Payoff.of(step.graph).in_work))
 
 
 def _first_batch(piece: Piece, mean: Array | None) -> tuple[Batch, Array | None]:

@@ -19,6 +19,7 @@ from typednn.engines.cache import traced, traced_afresh
 from typednn.graph.capture import Captured, Trace
 from typednn.graph.code import users_code
 from typednn.graph.effects import Effects
+from typednn.graph.tape import is_from_tracer
 
 _of_the_kit: Memo[Hashable, Captured] = Memo(128)
 
@@ -76,6 +77,13 @@ def warn(message: str) -> None:
     """From the user's line."""
     depth = [is_our_code(frame.f_code) for frame in list(frames())].index(False)
     warnings.warn(message, RuntimeWarning, stacklevel=depth + 1)
+
+
+def raise_if_our_bug(error: Exception) -> None:
+    """For an error from tracing a call that has since succeeded on real arrays."""
+    if is_from_tracer(error):
+        error.add_note('This is a bug in the tracer of typednn. engine="numpy" goes round it.')
+        raise error
 
 
 def warn_of_numpy(refusal: Exception) -> None:

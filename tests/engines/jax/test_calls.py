@@ -27,11 +27,10 @@ def jax():
 
 
 @pytest.fixture(params=[0, 10**12], ids=["step by step", "one loop"])
-def either_loop(request, monkeypatch):
+def either_loop(request, monkeypatch, fresh_caches):
     from typednn.engines.jax import loop
 
     monkeypatch.setattr(loop, "_LIGHT_STEP", request.param)
-    monkeypatch.setattr(loop, "_steps", {})
 
 
 def test_without_jax_the_error_says_what_to_install():

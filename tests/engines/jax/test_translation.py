@@ -8,14 +8,15 @@ from tests.engines.native.random_graphs import random_program
 from tests.engines.native.test_calls import scan_that_fails_twice
 from tests.engines.native.test_operations import BINARY, FLOATS, INTEGERS, ON_INTEGERS, extremes
 from tests.reference import message_of
-from typednn.graph.node import ELEMENTWISE
+from typednn.graph.primitives import Elementwise, names_of
 from typednn.ops import pooling
 from typednn.ops.window import Window
 
 pytestmark = pytest.mark.peers
 # The hyperbolic functions are the least exact.
 ROUNDING = {"float32": 1e-5, "float64": 1e-13}
-UNARY = [op for op in sorted(ELEMENTWISE - {"erf", "invert"}) if getattr(np, op).nin == 1]
+UFUNCS = sorted({*names_of(Elementwise)} - {"erf", "invert", "where", "cast"})
+UNARY = [op for op in UFUNCS if getattr(np, op).nin == 1]
 
 
 def both(function, *arguments):

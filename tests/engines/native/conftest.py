@@ -27,7 +27,7 @@ MACHINES = [
 
 
 @pytest.fixture(params=MACHINES)
-def machine(request, monkeypatch):
+def machine(request, monkeypatch, fresh_caches):
     """Compile as for another processor, or another number of cores."""
     description, threads = request.param
     monkeypatch.setattr(target, "host", lambda: description)

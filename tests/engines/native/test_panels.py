@@ -1,5 +1,3 @@
-import functools
-
 import numpy as np
 import pytest
 
@@ -40,9 +38,8 @@ def test_weights_that_are_read_through_copies_are_updated_after(machine, copies)
     x, y = rng.standard_normal((900, 530)), rng.integers(0, 3, 900)
     model = tn.mlp([530, 520, 510, 3], rng=0, dtype=np.float64)
     state = tn.TrainState.init(model, tn.CrossEntropy(), tn.SGD(0.1, momentum=0.9))
-    step = functools.partial(tn.train_step)  # a new function, so that it is compiled anew
     found, expected = (
-        tn.train_epoch(state, x, y, batch_size=300, step=step, engine=engine)[0]
+        tn.train_epoch(state, x, y, batch_size=300, engine=engine)[0]
         for engine in ("native", "numpy")
     )
     assert_trees_close(found, expected, 1e-10)

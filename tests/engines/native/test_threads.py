@@ -27,7 +27,7 @@ def python(script):
     return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
 
 
-def test_callers_in_many_threads_get_the_same_bits(monkeypatch):
+def test_callers_in_many_threads_get_the_same_bits(monkeypatch, fresh_caches):
     monkeypatch.setattr(cores, "thread_limit", lambda: 4)
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(8, 203, 100)).astype(np.float32), rng.integers(0, 5, (8, 203))

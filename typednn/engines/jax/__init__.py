@@ -5,8 +5,8 @@ try:
 except ImportError as error:
     raise ImportError('engine="jax" needs JAX: pip install "typednn[jax]"') from error
 
-from typednn.engines.jax.devices import this_process
+from typednn.engines.jax.devices import placement
 from typednn.engines.jax.function import compile_function
 from typednn.engines.jax.loop import JaxLoop as start_loop
 
-__all__ = ["compile_function", "start_loop", "this_process"]
+__all__ = ["compile_function", "placement", "start_loop"]

@@ -1,5 +1,7 @@
 """`require` on a device, where nothing can raise: the first failure travels with the results."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +9,7 @@ from jax import lax
 
 from typednn.core.annotations import Array
 from typednn.graph.node import Graph, Node
-from typednn.ops.require import requirement_error
+from typednn.graph.simplify import checks_in
 
 # A status is the number of the first check that failed, counted from 1, and its value's bits.
 ALL_PASSED = np.zeros(2, np.uint64)
@@ -15,10 +17,10 @@ ALL_PASSED = np.zeros(2, np.uint64)
 
 class Checks:
     def __init__(self, graph: Graph) -> None:
-        self._nodes = _requires(graph)
+        self._nodes = [check for node in graph.nodes for check in checks_in(node)]
 
     def make(
-        self, node: Node, status: jax.Array, ok: jax.Array, value: jax.Array | None = None
+        self, node: Node[Any], status: jax.Array, ok: jax.Array, value: jax.Array | None = None
     ) -> jax.Array:
         """The status after this check."""
         if not ok.size:
@@ -31,19 +33,8 @@ class Checks:
     def raise_if_failed(self, status: Array) -> None:
         if not status[0]:
             return
-        node, value = self._nodes[status[0] - 1], None
-        if len(node.args) > 1:
-            dtype = node.args[1].dtype
-            value = status[1].astype(f"u{dtype.itemsize}").view(dtype)
-        raise node.attrs["error"](*requirement_error(node.attrs["message"], value).args)
-
-
-def _requires(graph: Graph) -> list[Node]:
-    found = [node for node in graph.nodes if node.op == "require"]
-    for node in graph.nodes:
-        if node.op == "scan":
-            found += _requires(node.attrs["body"])
-    return found
+        node = self._nodes[status[0] - 1]
+        raise node.op.failure_from_bits(node, status[1])
 
 
 def _bits(value: jax.Array) -> jax.Array:

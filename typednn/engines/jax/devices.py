@@ -15,7 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from typednn.core.annotations import Array
 from typednn.engines.jax.checks import ALL_PASSED
-from typednn.engines.protocol import Process
+from typednn.engines.protocol import Placement
 
 
 class Devices:
@@ -27,7 +27,8 @@ class Devices:
             NamedSharding(self._mesh, PartitionSpec(*before, "batch")) for before in ([], [None])
         ]
         processes = sorted({device.process_index for device in devices})
-        self.process = Process(processes.index(jax.process_index()), len(processes))
+        rank = processes.index(jax.process_index())
+        self.placement = Placement(rank, len(processes), wants_long_calls=True)
 
     @functools.cached_property
     def all_passed(self) -> jax.Array:
@@ -41,7 +42,7 @@ class Devices:
             else self._along[batch_axis or 0]
             for array in arrays
         ]
-        if self.process.total == 1:
+        if self.placement.processes == 1:
             placed: list[jax.Array] = jax.device_put(list(arrays), shardings)
             return placed
         return [
@@ -58,7 +59,7 @@ class Devices:
 
     def require_agreement(self, arrays: Sequence[Array]) -> None:
         """Processes that start from different values would drift apart unnoticed."""
-        if self.process.total == 1:
+        if self.placement.processes == 1:
             return
         own = zlib.crc32(str([(array.shape, array.dtype) for array in arrays]).encode())
         for array in arrays:
@@ -83,8 +84,8 @@ def _devices(devices: tuple[jax.Device, ...]) -> Devices:
     return Devices(list(devices))
 
 
-def this_process() -> Process:
-    return current_devices().process
+def placement() -> Placement:
+    return current_devices().placement
 
 
 def fetch(array: jax.Array) -> Array:

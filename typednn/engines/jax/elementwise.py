@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from typednn.core.annotations import DType
-from typednn.graph.node import ELEMENTWISE
+from typednn.graph.primitives import Elementwise, names_of
 
 
 def _divisor(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -39,7 +39,7 @@ _OWN: dict[str, Callable[..., jax.Array]] = {
     "divide": _divide,
     "floor_divide": _floor_divide,
 }
-FUNCTIONS = {op: _OWN.get(op) or getattr(jnp, op) for op in [*ELEMENTWISE, "where"]}
+FUNCTIONS = {x: _OWN.get(x) or getattr(jnp, x) for x in names_of(Elementwise) if x != "cast"}
 
 
 def cast(x: jax.Array, dtype: DType) -> jax.Array:

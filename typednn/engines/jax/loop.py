@@ -13,8 +13,8 @@ from typednn.engines.jax.devices import Devices, current_devices, fetch
 from typednn.engines.jax.program import Program, programs_for
 from typednn.engines.jax.settings import numpy_semantics
 from typednn.graph.capture import Captured
-from typednn.graph.cost import arithmetic
-from typednn.graph.node import WINDOWED, Graph
+from typednn.graph.node import Graph
+from typednn.graph.primitives import Windowed
 
 # On a CPU, a step of more multiply-adds than this hides the cost of a call from Python. XLA's own
 # loop then gains nothing, and it keeps convolutions from their fast kernels.
@@ -37,8 +37,8 @@ def _translate(graph: Graph, count: int) -> _Step:
     order = [*changed, *range(count, len(graph.inputs)), *constant]
     outputs = [graph.outputs[i] for i in changed] + graph.outputs[count:]
     program_on = programs_for(Graph([graph.inputs[i] for i in order], graph.nodes, outputs))
-    is_light = sum(map(arithmetic, graph.nodes)) < _LIGHT_STEP and not any(
-        node.op in WINDOWED for node in graph.nodes
+    is_light = sum(node.arithmetic for node in graph.nodes) < _LIGHT_STEP and not any(
+        isinstance(node.op, Windowed) for node in graph.nodes
     )
     return _Step(program_on, changed, constant, is_light)
 

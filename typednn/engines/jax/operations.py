@@ -9,23 +9,24 @@ from jax import lax
 
 from typednn.engines.jax import windows
 from typednn.engines.jax.elementwise import FUNCTIONS, cast
-from typednn.graph.node import REDUCTIONS, Node, slice_key
+from typednn.graph.node import Node
+from typednn.graph.primitives import Einsum, Reduce, Scatter, names_of
 
 _NARROW = 4  # columns of a product, too few to fill a vector register
 _SHORT_SUM = 1024  # terms that float32 can add one after another without drifting
 
 
-def _reduce(node: Node, x: jax.Array) -> jax.Array:
-    axes = node.attrs["axes"]
-    function = getattr(jnp, node.op)
-    result: jax.Array = function(x, axes[0] if node.op.startswith("arg") else axes)
-    if node.op in ("max", "min") and node.dtype.kind == "f" and jax.device_count() > 1:
+def _reduce(node: Node[Reduce], x: jax.Array) -> jax.Array:
+    name, axes = node.op.name, node.op.axes
+    function = getattr(jnp, name)
+    result: jax.Array = function(x, axes[0] if name.startswith("arg") else axes)
+    if name in ("max", "min") and node.dtype.kind == "f" and jax.device_count() > 1:
         result = jnp.where((x != x).any(axes), np.nan, result)  # devices drop NaN as they combine
     return result.astype(node.dtype).reshape(node.shape)
 
 
-def _einsum(node: Node, a: jax.Array, b: jax.Array) -> jax.Array:
-    left, right, result = node.attrs["labels"]
+def _einsum(node: Node[Einsum], a: jax.Array, b: jax.Array) -> jax.Array:
+    left, right, result = node.op.letters
     if len(result) == 2 and node.shape[1] <= _NARROW < node.shape[0]:
         # Worked out on its side, which the barrier keeps XLA from undoing.
         wide: jax.Array = lax.optimization_barrier(
@@ -35,10 +36,10 @@ def _einsum(node: Node, a: jax.Array, b: jax.Array) -> jax.Array:
     return jnp.einsum(f"{left},{right}->{result}", a, b).astype(node.dtype)
 
 
-def _scatter(node: Node, x: jax.Array, rows: jax.Array, values: jax.Array) -> jax.Array:
+def _scatter(node: Node[Scatter], x: jax.Array, rows: jax.Array, values: jax.Array) -> jax.Array:
     if not len(rows):
         return x
-    if node.attrs["adds"]:
+    if node.op.adds:
         dtype = np.float64 if x.dtype.kind == "f" and len(rows) > _SHORT_SUM else x.dtype
         return x.astype(dtype).at[rows].add(values.astype(dtype), mode="clip").astype(x.dtype)
     # JAX does not say which of several values for one row wins, so only the last is given.
@@ -48,25 +49,27 @@ def _scatter(node: Node, x: jax.Array, rows: jax.Array, values: jax.Array) -> ja
 
 
 RULES: dict[str, Callable[..., jax.Array]] = {
-    **dict.fromkeys(FUNCTIONS, lambda node, *args: FUNCTIONS[node.op](*args)),
-    **dict.fromkeys(REDUCTIONS, _reduce),
+    **dict.fromkeys(FUNCTIONS, lambda node, *args: FUNCTIONS[node.op.name](*args)),
+    **dict.fromkeys(names_of(Reduce), _reduce),
     **windows.RULES,
-    "constant": lambda node: jnp.asarray(node.attrs["value"]),
+    "constant": lambda node: jnp.asarray(node.op.value),
     "positions": lambda node: lax.iota(node.dtype, node.size).reshape(node.shape),
+    "size": lambda node: jnp.asarray(node.op.size, node.dtype),
     "cast": lambda node, x: cast(x, node.dtype),
     "einsum": _einsum,
     "reshape": lambda node, x: x.reshape(node.shape),
     "broadcast": lambda node, x: jnp.broadcast_to(x, node.shape),
-    "transpose": lambda node, x: x.transpose(node.attrs["axes"]),
-    "slice": lambda node, x: x[slice_key(node)],
+    "transpose": lambda node, x: x.transpose(node.op.axes),
+    "slice": lambda node, x: node.op.run(node, x),
     "pad": lambda node, x: lax.pad(
-        x, node.attrs["value"], [(before, after, 0) for before, after in node.attrs["widths"]]
+        x, node.op.value, [(before, after, 0) for before, after in node.op.widths]
     ),
-    "concatenate": lambda node, *parts: jnp.concatenate(parts, node.attrs["axis"]),
-    "take": lambda node, x, indices: jnp.take(x, indices, node.attrs["axis"], mode="clip"),
+    "concatenate": lambda node, *parts: jnp.concatenate(parts, node.op.axis),
+    "sort": lambda node, x: jnp.sort(x, node.op.axis),
+    "take": lambda node, x, indices: jnp.take(x, indices, node.op.axis, mode="clip"),
     "take_along_axis": lambda node, x, indices: jnp.take_along_axis(
-        x, indices, node.attrs["axis"], mode="clip"
+        x, indices, node.op.axis, mode="clip"
     ),
     "scatter": _scatter,
-    "item": lambda node, results: results[node.attrs["index"]],
+    "item": lambda node, results: results[node.op.index],
 }

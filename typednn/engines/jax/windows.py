@@ -10,11 +10,11 @@ import numpy as np
 from jax import lax
 
 from typednn.graph.node import Node
-from typednn.ops.window import Window
+from typednn.graph.primitives import Windowed
 
 
-def _conv2d(node: Node, x: jax.Array, weight: jax.Array) -> jax.Array:
-    window: Window = node.attrs["window"]
+def _conv2d(node: Node[Windowed], x: jax.Array, weight: jax.Array) -> jax.Array:
+    window = node.op.window
     return lax.conv_general_dilated(
         x,
         weight,
@@ -22,12 +22,14 @@ def _conv2d(node: Node, x: jax.Array, weight: jax.Array) -> jax.Array:
         window.padding,
         rhs_dilation=window.dilation,
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        feature_group_count=node.attrs["groups"],
+        feature_group_count=node.op.groups or 1,
     )
 
 
-def _pool(start: float, combine: Callable[..., Any], node: Node, x: jax.Array) -> jax.Array:
-    window: Window = node.attrs["window"]
+def _pool(
+    start: float, combine: Callable[..., Any], node: Node[Windowed], x: jax.Array
+) -> jax.Array:
+    window = node.op.window
     pooled: jax.Array = lax.reduce_window(
         x,
         np.array(start, x.dtype),
@@ -44,13 +46,17 @@ _max_pool2d = functools.partial(_pool, -np.inf, lax.max)
 _sum_pool2d = functools.partial(_pool, 0, lax.add)
 
 
-def _transposed(linear: Callable[[jax.Array], jax.Array], node: Node, grad: jax.Array) -> jax.Array:
+def _transposed(
+    linear: Callable[[jax.Array], jax.Array], node: Node[Windowed], grad: jax.Array
+) -> jax.Array:
     result: jax.Array = jax.linear_transpose(linear, node)(grad)[0]  # it reads shape and dtype
     return result
 
 
-def _max_pool2d_grad(node: Node, x: jax.Array, y: jax.Array, grad: jax.Array) -> jax.Array:
-    window: Window = node.attrs["window"]
+def _max_pool2d_grad(
+    node: Node[Windowed], x: jax.Array, y: jax.Array, grad: jax.Array
+) -> jax.Array:
+    window = node.op.window
     if window.dilation != (1, 1):
         return _dilated_max_pool2d_grad(node, x, y, grad)
     # JAX pads with -inf, which must not win a tie; and no pixel equals a maximum that is NaN.
@@ -61,9 +67,11 @@ def _max_pool2d_grad(node: Node, x: jax.Array, y: jax.Array, grad: jax.Array) ->
     return result
 
 
-def _dilated_max_pool2d_grad(node: Node, x: jax.Array, y: jax.Array, grad: jax.Array) -> jax.Array:
+def _dilated_max_pool2d_grad(
+    node: Node[Windowed], x: jax.Array, y: jax.Array, grad: jax.Array
+) -> jax.Array:
     """JAX has no gradient for a dilated maximum, but it has one for cutting out the windows."""
-    window: Window = node.attrs["window"]
+    window = node.op.window
     (down, across), (gap_down, gap_across) = window.stride, window.dilation
 
     def taps(x: jax.Array) -> jax.Array:

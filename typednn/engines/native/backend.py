@@ -2,5 +2,6 @@
 
 from typednn.engines.native.function import compile_function
 from typednn.engines.native.loop import NativeLoop as start_loop
+from typednn.engines.protocol import Placement as placement
 
-__all__ = ["compile_function", "start_loop"]
+__all__ = ["compile_function", "placement", "start_loop"]

@@ -17,14 +17,13 @@ from typednn.engines import cores
 from typednn.engines.native import target as machine_facts
 from typednn.engines.native.addresses import address_of
 from typednn.engines.native.emit.stages import arena_bytes, emit_plan
-from typednn.engines.native.emit.status import NO_FAILURE, Status
+from typednn.engines.native.emit.status import NO_FAILURE, RAISED, Status
 from typednn.engines.native.machine import MachineCode
 from typednn.engines.native.plan.kernel import kernels
 from typednn.engines.native.plan.planner import make_plan
 from typednn.engines.native.threads import MOST_THREADS, thread_pool
 from typednn.graph.node import Graph
 from typednn.graph.simplify import fingerprint
-from typednn.ops.require import requirement_error
 
 _KEPT_ARENA_BYTES = 256 << 20
 _SECONDS_FOR_A_DRAFT = 0.02  # of work, which a draft does several times as slowly
@@ -55,14 +54,12 @@ class Program:
         self.seconds = plan.cycles / 2e9  # for one step, roughly
         self.arena_bytes = arena_bytes(plan)
         self._pool = thread_pool() if self.helpers else None
-        self._checks = [
-            (check.attrs, check.args[1].dtype if len(check.args) > 1 else None)
-            for check in plan.checks
-        ]
+        self._checks = plan.checks
         # The machine code points into these.
         statements = [job.statement for stage in plan.stages for job in stage]
         self._constants = [buffer.data for kernel in kernels(statements) for buffer in kernel.reads]
         self._module = emit_plan(plan, streamed, target, self._pool.share_out if self._pool else 0)
+        self.calls_python = bool(self._module.python_objects)
         self._versions: dict[bool, tuple[MachineCode, Callable[..., int]]] = {}
         self._calls = self._timed_calls = 0
         # The seconds that a step took in the latest calls with helpers, and without.
@@ -116,14 +113,14 @@ class Program:
             return self._timed_calls % 8 != 0
         return self._timed_calls % 64 == 0
 
-    def failure(self, arena: Array) -> Exception:
+    def failure(self, arena: Array) -> BaseException:
         words = arena[:ALIGNMENT].view(np.int64)
-        attrs, dtype = self._checks[words[Status.CHECK]]
-        value = (
-            None if dtype is None else words[Status.VALUE].astype(f"u{dtype.itemsize}").view(dtype)
-        )
-        error: Exception = attrs["error"](*requirement_error(attrs["message"], value).args)
-        return error
+        if words[Status.CHECK] == RAISED:
+            error = ctypes.cast(int(words[Status.VALUE]), ctypes.py_object).value
+            assert isinstance(error, BaseException)
+            return error.with_traceback(None)  # whose frames hold views of the arena
+        check = self._checks[words[Status.CHECK]]
+        return check.op.failure_from_bits(check, np.int64(words[Status.VALUE]))
 
 
 _programs: weakref.WeakValueDictionary[Hashable, Program] = weakref.WeakValueDictionary()

@@ -1,8 +1,8 @@
 """Helper threads that share the tasks of a step.
 
-A helper is a Python thread that enters machine code once and never needs the GIL again. After a job
-it spins briefly, then sleeps on a lock. Any thread may claim any task, so a helper that is asleep,
-busy or absent delays nothing and changes no result.
+A helper is a Python thread that enters machine code once, and takes the GIL only to call NumPy.
+After a job it spins briefly, then sleeps on a lock. Any thread may claim any task, so a helper that
+is asleep, busy or absent delays nothing and changes no result.
 """
 
 import ctypes

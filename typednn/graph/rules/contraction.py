@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from typednn.core.errors import ShapeError
 from typednn.graph.node import Node
+from typednn.graph.primitives import Einsum
 from typednn.graph.tape import emit, refuse
 from typednn.graph.tracer import Tracer, as_tracer, computed, lift, reshape, traces
 
@@ -40,7 +41,7 @@ def _contract(operands: list[Any], labels: list[str], output: str, spelling: str
         (a, left), (b, right) = _summed(first, later + second[1]), _summed(second, later + first[1])
         kept = "".join(c for c in dict.fromkeys(left + right) if c in later) if pending else output
         shape = tuple(sizes[c] for c in kept)
-        node = emit("einsum", (a, b), shape, dtype, labels=(left, right, kept), spelling=spelling)
+        node = emit(Einsum((left, right, kept), spelling), (a, b), shape, dtype)
         pending.insert(0, (node, kept))
     node, letters = _summed(pending[0], output)
     return computed(Tracer(node).transpose([letters.index(c) for c in output]).node)

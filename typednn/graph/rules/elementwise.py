@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from typednn.core.annotations import DType
-from typednn.graph.node import COMPARISONS, ELEMENTWISE
+from typednn.graph.primitives import COMPARISONS, PRIMITIVES, Elementwise
 from typednn.graph.tape import emit, refuse
 from typednn.graph.tracer import (
     Tracer,
@@ -132,7 +132,7 @@ def as_dtype(x: Any) -> DType:
 
 def _elementwise(ufunc: np.ufunc, args: tuple[Any, ...], dtype: Any) -> Any:
     name = ufunc.__name__
-    if ufunc.nout != 1 or (name not in ELEMENTWISE and name not in COMPOSED):
+    if ufunc.nout != 1 or (PRIMITIVES.get(name) is not Elementwise and name not in COMPOSED):
         refuse(f"np.{name}", "typednn has no rule for this function")
     wanted = (None,) * ufunc.nin + (None if dtype is None else np.dtype(dtype),)
     *operands, result = ufunc.resolve_dtypes((*map(_weak_type, args), None), signature=wanted)
@@ -152,7 +152,7 @@ def _elementwise(ufunc: np.ufunc, args: tuple[Any, ...], dtype: Any) -> Any:
         refuse("integers to a variable power", "make the base a float")
     if operands[0].kind == "b":
         name = _ON_BOOLS.get(name, name)
-    return computed(emit(name, nodes, shape, result))
+    return computed(emit(Elementwise(name), nodes, shape, result))
 
 
 def _compare_across_signs(ufunc: np.ufunc, args: tuple[Any, ...], signed: int) -> Any:
@@ -194,7 +194,8 @@ def _small_power(args: tuple[Any, ...], dtype: DType) -> Any:
 def _where(condition: Any, x: Any, y: Any) -> Any:
     dtype = np.result_type(*(v if type(v) in (int, float) else as_dtype(v) for v in (x, y)))
     nodes = lift(condition, np.dtype(bool)), lift(x, dtype), lift(y, dtype)
-    return Tracer(emit("where", nodes, np.broadcast_shapes(*(n.shape for n in nodes)), dtype))
+    shape = np.broadcast_shapes(*(node.shape for node in nodes))
+    return Tracer(emit(Elementwise("where"), nodes, shape, dtype))
 
 
 @traces(np.clip)

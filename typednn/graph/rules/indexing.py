@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from typednn.graph.node import Node
+from typednn.graph.primitives import Positions, Require, Scatter, Slice, Take, TakeAlongAxis
 from typednn.graph.tape import emit, refuse
 from typednn.graph.tracer import (
     Tracer,
@@ -32,7 +33,7 @@ def checked_indices(indices: Any, size: int, axis: int) -> Any:
     inside = (indices >= -size) & (indices < size)
     message = f"index {{}} is out of bounds for axis {axis} with size {size}"
     if type(indices) is Tracer and size:
-        emit("require", (inside.node, indices.node), (), bool, message=message, error=IndexError)
+        emit(Require(message, IndexError), (inside.node, indices.node), (), bool)
     elif type(indices) is Tracer and indices.size:
         raise IndexError("cannot do a non-empty take from an empty axes.")
     elif type(indices) is not Tracer and not inside.all():
@@ -42,7 +43,7 @@ def checked_indices(indices: Any, size: int, axis: int) -> Any:
 
 def _take(x: Node, indices: Any, axis: int) -> Node:
     shape = x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
-    return emit("take", (x, lift(indices)), shape, x.dtype, axis=axis)
+    return emit(Take(axis), (x, lift(indices)), shape, x.dtype)
 
 
 @traces(np.take)
@@ -67,7 +68,7 @@ def _take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
         broadcast(lift(x), others[:axis] + (x.shape[axis],) + others[axis + 1 :])
         for x in (arr, checked_indices(indices, arr.shape[axis], axis))
     )
-    return Tracer(emit("take_along_axis", (source, chosen), chosen.shape, arr.dtype, axis=axis))
+    return Tracer(emit(TakeAlongAxis(axis), (source, chosen), chosen.shape, arr.dtype))
 
 
 def _is_basic(item: Any) -> bool:
@@ -116,7 +117,7 @@ def _sliced(node: Node, items: list[Any]) -> Node:
     if all(span == range(size) for span, size in zip(spans, node.shape)):
         return node
     starts, steps = tuple(s.start if s else 0 for s in spans), tuple(s.step for s in spans)
-    return emit("slice", (node,), tuple(map(len, spans)), node.dtype, starts=starts, steps=steps)
+    return emit(Slice(starts, steps), (node,), tuple(map(len, spans)), node.dtype)
 
 
 @traces("index")
@@ -163,10 +164,10 @@ def _fitted(value: Any, shape: tuple[int, ...], x: Any) -> Node:
 
 
 def _scatter(x: Any, key: Any, value: Any, *, adds: bool) -> Node:
-    places = Tracer(emit("positions", (), x.shape, np.uint32)).astype(_INDEX)[key]
+    places = Tracer(emit(Positions(), (), x.shape, np.uint32)).astype(_INDEX)[key]
     values = reshape(_fitted(value, places.shape, x), (places.size,))
     arguments = reshape(x.node, (x.size,)), reshape(places.node, (places.size,)), values
-    return reshape(emit("scatter", arguments, (x.size,), x.dtype, adds=adds), x.shape)
+    return reshape(emit(Scatter(adds), arguments, (x.size,), x.dtype), x.shape)
 
 
 def scatter_rows(x: Any, ids: Any, values: Any) -> Node:
@@ -174,7 +175,7 @@ def scatter_rows(x: Any, ids: Any, values: Any) -> Node:
     ids = checked_indices(ids, len(x), 0)
     rows = reshape(_fitted(values, ids.shape + x.shape[1:], x), (ids.size, *x.shape[1:]))
     arguments = x.node, reshape(lift(ids), (ids.size,)), rows
-    return emit("scatter", arguments, x.shape, x.dtype, adds=True)
+    return emit(Scatter(adds=True), arguments, x.shape, x.dtype)
 
 
 @traces("add_at")
@@ -214,9 +215,9 @@ def _with_block(x: Any, items: list[Any], value: Node) -> Node:
     block = _sliced(x.node, items)
     if block is x.node:
         return reshape(value, x.shape)
+    assert isinstance(block.op, Slice)
     widths = [
-        (start, size - start - n)
-        for start, size, n in zip(block.attrs["starts"], x.shape, block.shape)
+        (start, size - start - n) for start, size, n in zip(block.op.starts, x.shape, block.shape)
     ]
     inside = np.pad(as_tracer(np.ones(block.shape, bool)), widths)
     return lift(np.where(inside, np.pad(Tracer(reshape(value, block.shape)), widths), x))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from typednn.graph.primitives import Reduce
 from typednn.graph.tape import emit, refuse
 from typednn.graph.tracer import Tracer, computed, lift, traces
 from typednn.ops.scan import scan
@@ -27,7 +28,7 @@ def _reduce(op: str, x: Any, axis: Any, keepdims: bool, dtype: Any, result: Any 
         empty = getattr(np, op)(np.zeros(x.shape, dtype), axis=axis, keepdims=keepdims)
         return computed(lift(empty, result or dtype))
     node = lift(x, np.dtype(dtype))
-    return computed(emit(op, (node,), shape, result or dtype, axes=axes, keepdims=bool(keepdims)))
+    return computed(emit(Reduce(op, axes, bool(keepdims)), (node,), shape, result or dtype))
 
 
 def _total(

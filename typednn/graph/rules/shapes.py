@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
 from typednn.core.errors import ShapeError
+from typednn.graph.primitives import Concatenate, Pad, Sort, Transpose
 from typednn.graph.tape import emit, refuse
 from typednn.graph.tracer import (
     Tracer,
@@ -50,7 +51,7 @@ def _transpose(a: Any, axes: Any = None) -> Any:
     order = tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
     if order == tuple(range(a.ndim)):
         return a.rearranged(a.node)
-    return a.view(emit("transpose", (a.node,), shape, a.dtype, axes=order))
+    return a.view(emit(Transpose(order), (a.node,), shape, a.dtype))
 
 
 @traces(np.matrix_transpose)
@@ -128,7 +129,7 @@ def _concatenate(arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = No
     shape = list(parts[0].shape)
     shape[axis] = sum(part.shape[axis] for part in parts)
     nodes = tuple(lift(part, dtype) for part in parts)
-    return Tracer(emit("concatenate", nodes, tuple(shape), dtype, axis=axis))
+    return Tracer(emit(Concatenate(axis), nodes, tuple(shape), dtype))
 
 
 @traces(np.append)
@@ -187,7 +188,7 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values:
         refuse(f"np.pad with mode={mode!r} and these values")
     shape = tuple(n + sum(width) for n, width in zip(array.shape, widths))
     value = np.asarray(constant_values).astype(array.dtype)
-    return Tracer(emit("pad", (array.node,), shape, array.dtype, widths=widths, value=value))
+    return Tracer(emit(Pad(widths, value), (array.node,), shape, array.dtype))
 
 
 @traces(np.repeat)
@@ -218,6 +219,14 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
         head, tail = np.split(a, [-int(steps) % max(a.shape[along], 1)], int(along))
         a = _concatenate([tail, head], int(along))
     return a.copy()
+
+
+@traces(np.sort)
+def _sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    np.sort(np.zeros(1), kind=kind, stable=stable)  # checks these
+    a, axis = (a.ravel(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
+    is_stable = bool(stable or kind in ("stable", "mergesort"))
+    return Tracer(emit(Sort(axis, is_stable), (a.node,), a.shape, a.dtype))
 
 
 @traces(np.diff)

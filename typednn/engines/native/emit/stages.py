@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from typednn.core.freeze import ALIGNMENT
 from typednn.engines.native.emit.nest import define_kernel
+from typednn.engines.native.emit.numpy_calls import call_numpy
 from typednn.engines.native.emit.status import NO_FAILURE, Status
 from typednn.engines.native.emit.text import Function, Module, Operand
 from typednn.engines.native.plan.kernel import (
@@ -79,11 +80,7 @@ class _Writer:
     def run(self, statements: list[Statement]) -> None:
         for statement in statements:
             if isinstance(statement, Kernel):
-                name = define_kernel(self.function.module, statement)
-                pointers = ", ".join(
-                    f"ptr {self._pointer(access)}" for access in statement.accesses
-                )
-                self.function.effect(f"call void @{name}({pointers})")
+                self._call(statement, list(map(self._pointer, statement.accesses)))
             elif statement.only_if:
                 pointer = self._pointer(Access(statement.only_if, 0, ()))
                 is_true = self.function.value(
@@ -96,6 +93,13 @@ class _Writer:
             else:
                 self._iterate(statement, 0, statement.count)
                 self._turn(statement, statement.tail, statement.count, 0)
+
+    def _call(self, kernel: Kernel, pointers: list[str]) -> None:
+        if kernel.in_numpy:
+            call_numpy(self.function, kernel.in_numpy, pointers)
+        else:
+            name = define_kernel(self.function.module, kernel)
+            self.function.effect(f"call void @{name}({', '.join(f'ptr {x}' for x in pointers)})")
 
     def _iterate(self, loop: Loop, start: Operand, stop: Operand) -> None:
         self.function.repeat(stop, lambda index: self._turn(loop, loop.body, index, start), start)

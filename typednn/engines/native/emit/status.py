@@ -20,6 +20,7 @@ class Status(IntEnum):
 
 
 NO_FAILURE = -1
+RAISED = 1 << 62  # in place of a check: NumPy raised the exception whose address is the value
 
 
 def report_failure(
@@ -42,13 +43,13 @@ def report_failure(
                 function.value(f"extractelement {value.type} {x}, {bits} {lane}")
                 for x in (positions, values)
             )
-            name = _define_note(function)
+            name = define_note(function)
             function.effect(
                 f"call void @{name}(ptr {status}, i64 {check}, i64 {where}, i64 {what})"
             )
 
 
-def _define_note(caller: Function) -> str:
+def define_note(caller: Function) -> str:
     """Keeps the failure that NumPy would have met first, whichever thread gets there first."""
     note = Function(caller.module, "ptr %status, i64 %check, i64 %position, i64 %value")
     lock = note.offset("%status", Status.LOCK, 8)

@@ -19,6 +19,7 @@ def _type_of(argument: str) -> str:
 class Module:
     def __init__(self, target: Target) -> None:
         self.target = target
+        self.python_objects: list[object] = []  # that its code calls, and so must live as long
         self.declarations: dict[str, None] = {}
         self._names: dict[tuple[str, str, str], str] = {}  # by result, parameters and body
 

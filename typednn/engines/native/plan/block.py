@@ -167,7 +167,7 @@ class Block:
         stores: list[Store],
         kept: list[int],
         reduced: Sequence[int] = (),
-        **kind: bool,
+        **kind: Any,
     ) -> None:
         order = [*kept, *reduced]
         kernel = Kernel(tuple(shape[axis] for axis in order), len(kept), tuple(stores), **kind)

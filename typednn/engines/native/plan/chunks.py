@@ -12,16 +12,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from typednn.graph.cuts import Cut, Cuts, cuts_in_scan, related_cuts
-from typednn.graph.node import VIEWS, WINDOWED, Graph, Node
+from typednn.graph.node import Graph, Node, Primitive, placeholder
+from typednn.graph.primitives import Einsum, Item, Positions, Require, Scan, Take, Windowed
+from typednn.graph.simplify import with_body
 
 __all__ = ["Batching", "Chunks", "Cut"]
 
-_HEAVY = {"einsum", "scan", "take", *WINDOWED}
+_HEAVY = Einsum, Scan, Take, Windowed
 
 
-@dataclass
-class Chunks:
+@dataclass(eq=False)
+class Chunks(Primitive):
     """`graph` has the whole batch's shapes. An output without a cut is a sum over the chunks."""
+
+    name = "chunks"
 
     graph: Graph
     cuts: dict[Node, Cut]
@@ -41,13 +45,9 @@ class Chunks:
         graph = graph or self.graph
         new: dict[Node, Node] = {}
         for node in graph.inputs + graph.nodes:
-            cut, attrs = self.cuts.get(node), node.attrs
-            if node.op == "scan":
-                attrs = {**attrs, "body": self.graph_for(rows, attrs["body"])}
+            cut, op = self.cuts.get(node), with_body(node.op, lambda x: self.graph_for(rows, x))
             shape = cut.scaled(node.shape, self.batch, rows) if cut else node.shape
-            new[node] = Node(
-                node.op, tuple(new[arg] for arg in node.args), shape, node.dtype, attrs
-            )
+            new[node] = Node(op, tuple(new[arg] for arg in node.args), shape, node.dtype)
         return Graph(
             *([new[x] for x in nodes] for nodes in (graph.inputs, graph.nodes, graph.outputs))
         )
@@ -72,11 +72,12 @@ class Batching:
             self._place(node)
 
     def _place(self, node: Node) -> None:
-        is_light = all(arg in self.light for arg in node.args) and node.op not in _HEAVY
-        if is_light and (node.size <= self.lightest or node.op in (*VIEWS, "positions")):
+        is_light = all(arg in self.light for arg in node.args) and not isinstance(node.op, _HEAVY)
+        counts = isinstance(node.op, Positions)
+        if is_light and (node.size <= self.lightest or node.op.is_view or counts):
             self.light.add(node)
         ready = max((self.ready[arg] for arg in node.args), default=0)
-        if node.op == "positions" and node.size and node.shape[:1] == (self.batch,):
+        if counts and node.size and node.shape[:1] == (self.batch,):
             self.cuts[node] = Cut(0)
         if (cuts := self._cuts_of(node)) is None:
             self.stage[node] = self.ready[node] = ready
@@ -92,34 +93,30 @@ class Batching:
 
     def _is_redone(self, node: Node) -> bool:
         """Whether it is cheap enough to work out wherever it is wanted, rather than to store."""
-        is_outer_product = node.op == "multiply" and all(x.size < node.size for x in node.args)
-        return node.op in VIEWS or node in self.light or is_outer_product
+        is_outer = all(x.size < node.size for x in node.args)
+        return node.op.is_view or node in self.light or (is_outer and node.op.name == "multiply")
 
     def _flows(self, node: Node, arg: Node, need: Cut | None) -> bool:
         """Whether a chunk of `node` needs only the same chunk of `arg`."""
-        return node.op == "item" or (need is not None and self.cuts.get(arg) == need)
+        return isinstance(node.op, Item) or (need is not None and self.cuts.get(arg) == need)
 
     def _cuts_of(self, node: Node) -> Cuts | None:
-        if node.op == "item":
-            scan = node.args[0]
-            if scan not in self.needs:
+        op = node.op
+        if isinstance(op, Item):
+            if node.args[0] not in self.needs or not isinstance(scan := node.args[0].op, Scan):
                 return None
-            cut = self.cuts[scan.attrs["body"].outputs[node.attrs["index"]]]
-            return [None, Cut(cut.axis + (node.attrs["index"] >= scan.attrs["carries"]), cut.outer)]
+            return [None, self.cuts[scan.body.outputs[op.index]].moved(op.index >= scan.carries)]
         slot = next((i for i, arg in enumerate(node.args) if arg in self.cuts), None)
         if slot is None or not all(x.size for x in (node, *node.args)):
             return None
-        if node.op == "scan":
-            if (inside := cuts_in_scan(node, slot, self.cuts[node.args[slot]], self.batch)) is None:
+        if isinstance(op, Scan):
+            if (inside := cuts_in_scan(op, slot, self.cuts[node.args[slot]], self.batch)) is None:
                 return None
             self.cuts |= inside
-            by_time = range(node.attrs["carries"], node.attrs["carries"] + node.attrs["scanned"])
-            cuts = [inside.get(x) for x in node.attrs["body"].inputs]
-            return [c and Cut(c.axis + (i in by_time), c.outer) for i, c in enumerate(cuts)] + [
-                None
-            ]
+            carries, by_time, fixed = op.parts([inside.get(x) for x in op.body.inputs])
+            return [*carries, *(cut and cut.moved(1) for cut in by_time), *fixed, None]
         related = related_cuts(node, slot, self.cuts[node.args[slot]], self.batch)
-        if related and related[-1] is None and node.op != "require":
+        if related and related[-1] is None and not isinstance(op, Require):
             # Each task keeps a sum of its own, which must be less to pass on than what it sums.
             terms = sum(arg.size for arg in node.args)
             is_large = node.size * self.tasks >= terms and node.size > 2 * self.small
@@ -142,13 +139,8 @@ class Batching:
                 exports = [x for x in inside if x in whole and not self._is_redone(x)]
                 graph, cuts, imports = self._stage_graph(inside, exports)
                 chunks = Chunks(graph, cuts, self.batch, rows, tasks)
-                loop = Node(
-                    "chunks", tuple(new[x] for x in imports), (), np.dtype(bool), {"chunks": chunks}
-                )
-                new |= {
-                    x: Node("item", (loop,), x.shape, x.dtype, {"index": i})
-                    for i, x in enumerate(exports)
-                }
+                loop = Node(chunks, tuple(new[x] for x in imports), (), np.dtype(bool))
+                new |= {x: Node(Item(i), (loop,), x.shape, x.dtype) for i, x in enumerate(exports)}
                 nodes += [loop, *(new[x] for x in exports)]
         return Graph(self.graph.inputs, nodes, [new[node] for node in self.graph.outputs])
 
@@ -158,7 +150,7 @@ class Batching:
         members: dict[int, set[Node]] = {}
         for node in reversed(self.graph.nodes):
             is_cut = node in self.needs and not self._is_redone(node)
-            if node.op in ("require", "scan") and not is_cut:
+            if isinstance(node.op, Require | Scan) and not is_cut:
                 whole.add(node)
             if is_cut:
                 members.setdefault(self.stage[node], set()).add(node)
@@ -184,9 +176,7 @@ class Batching:
                 if arg in new and self._flows(node, arg, need):
                     args.append(new[arg])
                     continue
-                args.append(
-                    imports.setdefault((arg, need), Node("input", (), arg.shape, arg.dtype))
-                )
+                args.append(imports.setdefault((arg, need), placeholder(arg.shape, arg.dtype)))
                 if need:
                     cuts[args[-1]] = need
             new[node] = dataclasses.replace(node, args=tuple(args))
@@ -200,18 +190,18 @@ class Batching:
         what it reads again without enough arithmetic to hide that."""
         activations, shared, again = set(), set(), 0
         for node, needs in self.needs.items():
-            if node.op in _HEAVY or node.op == "item":
+            if isinstance(node.op, (*_HEAVY, Item)):
                 activations |= {_base(x) for x in (node, *node.args) if x in self.cuts}
             shared |= {_base(arg) for arg, need in zip(node.args, needs) if need is None}
             shared |= set() if node in self.cuts else {node}
-            if node.op == "scan":  # which reads its weights at every step
+            if isinstance(node.op, Scan):  # which reads its weights at every step
                 weights = {arg for arg, need in zip(node.args, needs) if need is None}
-                again += _bytes(weights) * node.args[node.attrs["carries"]].shape[0] // 4
+                again += _bytes(weights) * node.op.steps(node) // 4
         return _bytes(activations), _bytes(shared), again
 
 
 def _base(node: Node) -> Node:
-    while node.op in VIEWS:
+    while node.op.is_view:
         node = node.args[0]
     return node
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from typednn.core.annotations import Array, DType, Shape
+from typednn.graph.node import Node
 
 
 @dataclass(eq=False)
@@ -98,7 +99,7 @@ class Expr:
     """A value at each position of a kernel.
 
     Besides the graph's element-wise operations, `op` may be "load" of the access in `value`,
-    "literal", "fma", "reduce" by the operation in `value`, or "require".
+    "literal", "fma", "reduce" by the operation in `value`, "require" or "numpy".
     """
 
     __slots__ = ("args", "dtype", "op", "value")
@@ -149,7 +150,7 @@ def move(roots: Sequence[Expr], change: Change) -> list[Expr]:
 
 _CYCLES = {"load": 0.5, "literal": 0, "reduce": 0, "divide": 5, "sqrt": 8, "exp": 14, "expm1": 14}
 _CYCLES |= {"log": 25, "log1p": 32, "tanh": 20, "erf": 18, "remainder": 100, "floor_divide": 100}
-_CYCLES |= {"sin": 30, "cos": 30, "power": 100}
+_CYCLES |= {"sin": 30, "cos": 30, "power": 100, "numpy": 200}
 LIBRARY_CALLS = {"arctan2": "atan2"} | {
     name: name.replace("arc", "a")
     for name in "tan sinh cosh arcsin arccos arctan arcsinh arccosh arctanh".split()  # noqa: SIM905
@@ -179,6 +180,7 @@ class Kernel:
     across: bool = False
     transposes: bool = False  # it is a copy whose source is contiguous along the axis before last
     in_order: bool = False  # rows may collide, so they must run one after another
+    in_numpy: Node | None = None  # which is run on the whole buffers of `accesses`, in C order
 
     @functools.cached_property
     def epilogue(self) -> list[Expr]:

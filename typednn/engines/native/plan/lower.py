@@ -7,6 +7,7 @@ often is stored, so that every user sees the same rounding; fusion later removes
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,9 @@ from typednn.engines.native.plan.kernel import (
     terms,
 )
 from typednn.engines.native.plan.tensor import Tensor, apply, counter, literal, stored
-from typednn.graph.node import ELEMENTWISE, REDUCTIONS, Graph, Node
+from typednn.graph import primitives
+from typednn.graph.node import Graph, Node
+from typednn.graph.primitives import Elementwise, Reduce, Require, Scan, Windowed, names_of
 
 _LARGEST_EXPRESSION = 64
 _LONGEST_SCATTER = 1024
@@ -42,6 +45,13 @@ _COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimu
 Sink = Callable[[Tensor], Tensor]
 
 
+@dataclass(eq=False)
+class Check(Require):
+    """Of a condition, a value and each element's position."""
+
+    number: int  # in the order that checks run
+
+
 def lower(block: Block, graph: Graph, inputs: Sequence[Tensor], sinks: Sequence[Sink]) -> None:
     """Add `graph` to `block`, handing each output to its sink as soon as it is known."""
     uses = Counter(arg for node in graph.nodes for arg in node.args)
@@ -50,11 +60,8 @@ def lower(block: Block, graph: Graph, inputs: Sequence[Tensor], sinks: Sequence[
         waiting.setdefault(node, []).append(sink)
     values: dict[Node, Any] = dict(zip(graph.inputs, inputs))
     for node in graph.inputs + graph.nodes:
-        value = (
-            values[node]
-            if node in values
-            else _lower_node(block, node, [values[a] for a in node.args])
-        )
+        rule = _RULES.get(node.op.name, _in_numpy)
+        value = values[node] if node in values else rule(block, node, *map(values.get, node.args))
         if isinstance(value, Tensor):
             if (
                 uses[node] + len(waiting.get(node, ())) > 1
@@ -66,27 +73,34 @@ def lower(block: Block, graph: Graph, inputs: Sequence[Tensor], sinks: Sequence[
         values[node] = value
 
 
-def _lower_node(block: Block, node: Node, args: list[Any]) -> Any:
-    if node.op in ELEMENTWISE or node.op in ("where", "cast"):
-        return _elementwise(block, node, args)
-    if node.op in REDUCTIONS:
-        return block.reshape(_reduction(block, node, *args), node.shape)
-    if node.op in windows.RULES:
-        if not node.size or not args[0].size:
-            return literal(0, node.dtype, node.shape)
-        return windows.RULES[node.op](block, node.shape, *args, **node.attrs)
-    return _RULES[node.op](block, node, *args)
+def _in_numpy(block: Block, node: Node, *args: Tensor) -> Tensor:
+    """For a primitive that has no kernel: the machine code calls back for its NumPy meaning."""
+    result = block.allocate(node.shape, node.dtype)
+    copies = [block.allocate(arg.shape, arg.dtype) for arg in args]
+    for arg, copy in zip(args, copies):
+        block.write(arg, copy)
+    *sources, target = (stored(x.access.buffer, (1,)) for x in (*copies, result))
+    call = Expr("numpy", tuple(x.expr for x in sources), node.dtype)
+    stores = (Store(target.access, call),)
+    block.statements.append(Kernel((node.size,), 1, stores, in_order=True, in_numpy=node))
+    return result
 
 
-def _elementwise(block: Block, node: Node, args: list[Tensor]) -> Tensor:
-    args = [arg if arg.size == node.size else block.cheap(arg) for arg in args]
-    result = apply(node.op, *args, dtype=node.dtype)
-    if node.op in ("add", "subtract") and node.dtype.kind == "f":
+def _windowed(block: Block, node: Node[Windowed], *args: Tensor) -> Tensor:
+    if not node.size or not args[0].size:
+        return literal(0, node.dtype, node.shape)
+    return windows.RULES[node.op.name](block, node.shape, *args, **node.op.options)
+
+
+def _elementwise(block: Block, node: Node, *args: Tensor) -> Tensor:
+    args = tuple(arg if arg.size == node.size else block.cheap(arg) for arg in args)
+    result = apply(node.op.name, *args, dtype=node.dtype)
+    if node.op.name in ("add", "subtract") and node.dtype.kind == "f":
         # Only a product that nothing else uses is still an expression here, so its rounding can go.
         a, b = result.expr.args
 
         def negated(x: Expr) -> Expr:
-            return Expr("negative", (x,), x.dtype) if node.op == "subtract" else x
+            return Expr("negative", (x,), x.dtype) if node.op.name == "subtract" else x
 
         if b.op == "multiply":
             return Tensor(node.shape, Expr("fma", (negated(b.args[0]), b.args[1], a), node.dtype))
@@ -95,12 +109,12 @@ def _elementwise(block: Block, node: Node, args: list[Tensor]) -> Tensor:
     return result
 
 
-def _reduction(block: Block, node: Node, x: Tensor) -> Tensor:
-    axes = node.attrs["axes"]
-    if node.op in _COMBINERS:
-        return block.reduce(_COMBINERS[node.op], x, axes)
+def _reduction(block: Block, node: Node[Reduce], x: Tensor) -> Tensor:
+    name, axes = node.op.name, node.op.axes
+    if name in _COMBINERS:
+        return block.reshape(block.reduce(_COMBINERS[name], x, axes), node.shape)
     x = block.cheap(x)
-    extreme = block.reduce(_COMBINERS[node.op.removeprefix("arg")], x, axes)
+    extreme = block.reduce(_COMBINERS[name.removeprefix("arg")], x, axes)
     is_nan = apply("not_equal", x, x, dtype=bool)
     found = apply("bitwise_or", apply("equal", x, extreme, dtype=bool), is_nan)
     narrow = np.int32 if x.shape[axes[0]] < 2**31 else np.int64
@@ -108,18 +122,18 @@ def _reduction(block: Block, node: Node, x: Tensor) -> Tensor:
     first = block.reduce(
         "minimum", apply("where", found, index, literal(x.shape[axes[0]], narrow)), axes
     )
-    return apply("cast", first, dtype=node.dtype)
+    return block.reshape(apply("cast", first, dtype=node.dtype), node.shape)
 
 
-def _constant(block: Block, node: Node) -> Tensor:
-    value = node.attrs["value"]
+def _constant(block: Block, node: Node[primitives.Constant]) -> Tensor:
+    value = node.op.value
     if node.size == 1:
         return literal(value.flat[0], node.dtype, node.shape)
     return stored(Buffer(node.size, node.dtype, data=value), node.shape)
 
 
-def _concatenate(block: Block, node: Node, *parts: Tensor) -> Tensor:
-    result, start, axis = block.allocate(node.shape, node.dtype), 0, node.attrs["axis"]
+def _concatenate(block: Block, node: Node[primitives.Concatenate], *parts: Tensor) -> Tensor:
+    result, start, axis = block.allocate(node.shape, node.dtype), 0, node.op.axis
     for part in parts:
         block.write(part, result.span(axis, start, part.shape[axis]))
         start += part.shape[axis]
@@ -134,8 +148,8 @@ def _looked_up(table: Tensor, axis: int, places: Sequence[int | None], index: Te
     )
 
 
-def _take(block: Block, node: Node, table: Tensor, indices: Tensor) -> Tensor:
-    axis, count = node.attrs["axis"], len(indices.shape)
+def _take(block: Block, node: Node[primitives.Take], table: Tensor, indices: Tensor) -> Tensor:
+    axis, count = node.op.axis, len(indices.shape)
     after = range(axis + 1, len(table.shape))
     index = block.compute(indices).placed(
         [None] * axis + [*range(count)] + [None] * len(after), node.shape
@@ -143,13 +157,17 @@ def _take(block: Block, node: Node, table: Tensor, indices: Tensor) -> Tensor:
     return _looked_up(block.compute(table), axis, [*range(axis), *[None] * count, *after], index)
 
 
-def _take_along_axis(block: Block, node: Node, table: Tensor, indices: Tensor) -> Tensor:
-    axis = node.attrs["axis"]
+def _take_along_axis(
+    block: Block, node: Node[primitives.TakeAlongAxis], table: Tensor, indices: Tensor
+) -> Tensor:
+    axis = node.op.axis
     places = [None if a == axis else a for a in range(len(node.shape))]
     return _looked_up(block.compute(table), axis, places, block.compute(indices))
 
 
-def _scatter(block: Block, node: Node, base: Tensor, indices: Tensor, values: Tensor) -> Tensor:
+def _scatter(
+    block: Block, node: Node[primitives.Scatter], base: Tensor, indices: Tensor, values: Tensor
+) -> Tensor:
     result = block.allocate(node.shape, node.dtype)
     block.write(base, result)
     if not values.size:
@@ -169,7 +187,7 @@ def _scatter(block: Block, node: Node, base: Tensor, indices: Tensor, values: Te
         block.statements.append(Kernel(shape, len(shape), (store,), in_order=True))
 
     target = rows_of(result)
-    if not node.attrs["adds"]:
+    if not node.op.adds:
         put(target, new)
     elif node.dtype != np.float32 or indices.size <= _LONGEST_SCATTER:
         put(target, apply("add", target, new))
@@ -181,32 +199,32 @@ def _scatter(block: Block, node: Node, base: Tensor, indices: Tensor, values: Te
     return result
 
 
-def _require(block: Block, node: Node, ok: Tensor, value: Tensor, position: Tensor) -> None:
+def _require(block: Block, node: Node[Check], ok: Tensor, value: Tensor, position: Tensor) -> None:
     for variable in block.variables:  # an earlier step of a scan fails first
         moves = (*position.access.moves, (variable, 1 << 32))
         position = Tensor(
             position.shape, load(position.access._replace(moves=moves), position.dtype)
         )
-    check = Expr("require", (ok.expr, value.expr, position.expr), ok.dtype, node.attrs["number"])
+    check = Expr("require", (ok.expr, value.expr, position.expr), ok.dtype, node.op.number)
     status = Tensor(ok.shape, load(Access(STATUS, 0, (0,) * len(ok.shape))))
     block.write(Tensor(ok.shape, check), status)
 
 
-def _scan(block: Block, node: Node, *args: Tensor) -> list[Tensor]:
-    body, count, scanned = (node.attrs[name] for name in ("body", "carries", "scanned"))
-    steps = args[count].shape[0]
+def _scan(block: Block, node: Node[Scan], *args: Tensor) -> list[Tensor]:
+    body, steps = node.op.body, node.op.steps(node)
+    firsts, by_time, fixed = node.op.parts(args)
     inner, time = block.inner(steps), Variable(block.depth + 1)
     inner.variables = [*block.variables, time]
-    start, step = (steps - 1, -1) if node.attrs["reverse"] else (0, 1)
+    start, step = (steps - 1, -1) if node.op.reverse else (0, 1)
 
-    carries = [inner.allocate(x.shape, x.dtype) for x in args[:count]]
-    for first, carry in zip(args, carries):
+    carries = [inner.allocate(x.shape, x.dtype) for x in firsts]
+    for first, carry in zip(firsts, carries):
         block.write(first, carry)
-    rows = [block.cheap(x).row(start, time, step) for x in args[count : count + scanned]]
-    captured = [block.cheap(x) for x in args[count + scanned :]]
+    rows = [block.cheap(x).row(start, time, step) for x in by_time]
+    captured = [block.cheap(x) for x in fixed]
     # New carries wait in memory of their own, as the rest of the step still reads the old ones.
     following = [inner.allocate(x.shape, x.dtype) for x in carries]
-    stacks = [inner.allocate((steps, *x.shape), x.dtype) for x in body.outputs[count:]]
+    stacks = [inner.allocate((steps, *x.shape), x.dtype) for x in body.outputs[len(firsts) :]]
     targets = following + [stack.row(start, time, step) for stack in stacks]
     lower(inner, body, [*carries, *rows, *captured], [keeper(inner, target) for target in targets])
     for new, carry in zip(following, carries):
@@ -222,8 +240,8 @@ def keeper(block: Block, target: Tensor) -> Sink:
     return lambda tensor: block.keep(tensor, target)
 
 
-def _chunks(block: Block, node: Node, *args: Tensor) -> list[Tensor]:
-    chunks: Chunks = node.attrs["chunks"]
+def _chunks(block: Block, node: Node[Chunks], *args: Tensor) -> list[Tensor]:
+    chunks = node.op
     full, rest = divmod(chunks.batch, chunks.rows)
     trips = math.ceil((full + bool(rest)) / chunks.tasks)
     loop = Loop(Variable(1), full, [], shared=True)
@@ -306,15 +324,18 @@ def _total(block: Block, partial_sums: Tensor) -> Tensor:
 
 
 _RULES: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(names_of(Elementwise), _elementwise),
+    **dict.fromkeys(names_of(Reduce), _reduction),
+    **dict.fromkeys(names_of(Windowed), _windowed),
     "constant": _constant,
     "positions": lambda block, node: counter(node.shape, node.dtype),
     "reshape": lambda block, node, x: block.reshape(x, node.shape),
-    "transpose": lambda block, node, x: x.transposed(node.attrs["axes"]),
+    "transpose": lambda block, node, x: x.transposed(node.op.axes),
     "broadcast": lambda block, node, x: block.cheap(x).broadcast(node.shape),
-    "slice": lambda block, node, x: x.sliced(node.attrs["starts"], node.shape, node.attrs["steps"]),
-    "pad": lambda block, node, x: padded(block, x, node.attrs["widths"], node.attrs["value"]),
-    "einsum": lambda block, node, a, b: block.contract(a, b, node.attrs["labels"]),
-    "item": lambda block, node, results: results[node.attrs["index"]],
+    "slice": lambda block, node, x: x.sliced(node.op.starts, node.shape, node.op.steps),
+    "pad": lambda block, node, x: padded(block, x, node.op.widths, node.op.value),
+    "einsum": lambda block, node, a, b: block.contract(a, b, node.op.letters),
+    "item": lambda block, node, results: results[node.op.index],
     "concatenate": _concatenate,
     "take": _take,
     "take_along_axis": _take_along_axis,

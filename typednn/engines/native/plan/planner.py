@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,16 +11,16 @@ from typednn.engines.native.plan.block import Block
 from typednn.engines.native.plan.chunks import Batching
 from typednn.engines.native.plan.fuse import drop_unread, fuse
 from typednn.engines.native.plan.kernel import Buffer
-from typednn.engines.native.plan.lower import keeper, lower
+from typednn.engines.native.plan.lower import Check, keeper, lower
 from typednn.engines.native.plan.memory import Arena, lay_out, mark_contended, overwritable
 from typednn.engines.native.plan.panels import in_panels
 from typednn.engines.native.plan.schedule import Stage, schedule
 from typednn.engines.native.plan.tensor import stored
 from typednn.engines.native.plan.tiles import estimate
 from typednn.engines.native.target import Target
-from typednn.graph.cost import arithmetic
-from typednn.graph.node import VIEWS, Graph, Node
-from typednn.graph.simplify import drop_dead, simplify
+from typednn.graph.node import Graph, Node
+from typednn.graph.primitives import Positions, Require, Reshape, Scan, Scatter
+from typednn.graph.simplify import drop_dead, simplify, with_body
 
 
 @dataclass
@@ -28,7 +29,7 @@ class Plan:
     tasks: int
     arena: Arena
     buffers: list[Buffer]  # the arguments, then the results
-    checks: list[Node]  # the graph's `require` nodes, in the order that they run
+    checks: list[Node[Require]]  # the graph's `require` nodes, in the order that they run
     cycles: float
     in_place: list[bool]  # for each array of the state, whether a step may overwrite it
 
@@ -36,7 +37,7 @@ class Plan:
 def make_plan(graph: Graph, batched: list[int], state: int, target: Target, threads: int) -> Plan:
     """`batched` lists the inputs whose first axis may be a batch. The first `state` outputs
     replace the first inputs from one step to the next."""
-    checks: list[Node] = []
+    checks: list[Node[Require]] = []
     graph = _number_checks(_scatter_unmerged(simplify(graph)), checks)
     # n tasks take work / n, and some n * 8 meetings' worth of passing results to one another.
     tasks = max(
@@ -65,27 +66,25 @@ def make_plan(graph: Graph, batched: list[int], state: int, target: Target, thre
 def _scatter_unmerged(graph: Graph) -> Graph:
     """Let each scatter read its rows under several axes, as merging those may take a copy."""
     for node in graph.nodes:
-        if node.op == "scatter" and (rows := node.args[2]).op == "reshape":
+        if isinstance(node.op, Scatter) and isinstance((rows := node.args[2]).op, Reshape):
             source = rows.args[0]
             if len(rows.shape) == 2 <= len(source.shape) and source.shape[-1] == rows.shape[1]:
                 node.args = *node.args[:2], source
     return drop_dead(graph)
 
 
-def _number_checks(graph: Graph, checks: list[Node]) -> Graph:
+def _number_checks(graph: Graph, checks: list[Any]) -> Graph:
     """Give each `require` its number, a value and the position of each element."""
-    nodes = []
+    nodes: list[Node] = []
     for node in graph.nodes:
-        if node.op == "scan":
-            node.attrs = {**node.attrs, "body": _number_checks(node.attrs["body"], checks)}
-        if node.op == "require":
+        node.op = with_body(node.op, lambda body: _number_checks(body, checks))
+        if isinstance(node.op, Require):
             ok = node.args[0]
-            position = Node("positions", (), ok.shape, np.dtype(np.int64))
+            position = Node(Positions(), (), ok.shape, np.dtype(np.int64))
             nodes.append(position)
+            check = Check(node.op.message, node.op.error, len(checks))
             checks.append(node)
-            node = dataclasses.replace(
-                node, args=(ok, node.args[-1], position), attrs={"number": len(checks) - 1}
-            )
+            node = dataclasses.replace(node, op=check, args=(ok, node.args[-1], position))
         nodes.append(node)
     return Graph(graph.inputs, nodes, graph.outputs)
 
@@ -93,7 +92,7 @@ def _number_checks(graph: Graph, checks: list[Node]) -> Graph:
 def _work(graph: Graph, target: Target) -> float:
     """Roughly the cycles that one core needs."""
     return sum(
-        (arithmetic(node) + node.size * (node.op not in VIEWS))
+        (node.arithmetic + node.size * (not node.op.is_view))
         * max(node.dtype.itemsize, 4)
         / target.vector_bytes
         for node in graph.nodes
@@ -134,8 +133,8 @@ def _in_chunks(graph: Graph, candidates: list[Node], tasks: int, target: Target)
     rows = min(sorted(sizes), key=cost)
     # Without chunks each kernel is split instead: a task then reads only its share of the weights,
     # but the tasks meet, and exchange activations, after every layer.
-    meetings = 2 * target.meeting_cycles * sum(bool(arithmetic(node)) for node in graph.nodes)
-    has_scan = any(node.op == "scan" for node in graph.nodes)  # which only chunks can split
+    meetings = 2 * target.meeting_cycles * sum(bool(node.arithmetic) for node in graph.nodes)
+    has_scan = any(isinstance(x.op, Scan) for x in graph.nodes)  # which only chunks can split
     by_kernel = (work + activations / 4 + shared / 16) / tasks + meetings
     if rows == batch or (tasks > 1 and not has_scan and by_kernel < cost(rows)):
         return graph

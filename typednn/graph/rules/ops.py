@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from typednn.core.annotations import Shape
-from typednn.core.dispatch import recorder
 from typednn.core.errors import ShapeError
-from typednn.core.structure import Structure
+from typednn.core.structure import Structure, structure_of
 from typednn.core.tree import all_marked, in_order_of
-from typednn.graph.node import WINDOWED, Graph, Node
+from typednn.graph.node import Node, placeholder
+from typednn.graph.primitives import Elementwise, Item, Positions, Require, Scan, Windowed, names_of
 from typednn.graph.rules.indexing import scatter_rows
-from typednn.graph.tape import Tape, current_tape, emit
+from typednn.graph.tape import Tape, emit, record_graph, run_traced
 from typednn.graph.tracer import Memory, Tracer, as_tracer, broadcast, computed, lift
 from typednn.ops.scan import require_same_carry, scan_length
 
@@ -24,47 +24,33 @@ def _require(ok: Any, message: str, value: Any = None) -> None:
     nodes = [lift(ok, np.dtype(bool))] + ([] if value is None else [lift(value)])
     shape = np.broadcast_shapes(*(node.shape for node in nodes))
     arguments = tuple(broadcast(node, shape) for node in nodes)
-    emit("require", arguments, (), bool, message=message, error=ValueError)
+    emit(Require(message, ValueError), arguments, (), bool)
 
 
 def _scan(step: Callable[..., Any], carry: Any, inputs: Any, *, reverse: bool = False) -> Any:
-    outer, length = current_tape(), scan_length(inputs)
-    carries, scanned = Structure(carry), Structure(inputs)
+    length, carries, scanned = scan_length(inputs), Structure(carry), Structure(inputs)
     arguments = [lift(x) for x in carries.flatten(carry) + scanned.flatten(inputs)]
     count = len(carries.leaves)
-    placeholders = [
-        Node("input", (), x.shape[i >= count :], x.dtype) for i, x in enumerate(arguments)
-    ]
-    tracers: list[Any] = [Tracer(node, Memory(writable=False)) for node in placeholders]
+    own = [placeholder(x.shape[i >= count :], x.dtype) for i, x in enumerate(arguments)]
+    new_carry = output = None
 
-    tape = Tape(outer.note, outer)
-    token = recorder.set(tape)
-    try:
-        new_carry, output = step(carries.build(tracers[:count]), scanned.build(tracers[count:]))
+    def run() -> list[Node]:
+        nonlocal new_carry, output
+        tracers: list[Any] = [Tracer(node, Memory(writable=False)) for node in own]
+        now = carries.build(tracers[:count]), scanned.build(tracers[count:])
+        new_carry, output = run_traced(step, *now)
         require_same_carry(carry, new_carry)
-        stacked = Structure(output)
-        results = [lift(x) for x in carries.flatten(new_carry) + stacked.flatten(output)]
-    finally:
-        recorder.reset(token)
+        return [lift(x) for x in carries.flatten(new_carry) + structure_of(output).flatten(output)]
 
-    # What the step read from outside becomes a further input.
-    own = {*placeholders, *tape.nodes}
-    used = [arg for node in tape.nodes for arg in node.args] + results
-    captured = {x: Node("input", (), x.shape, x.dtype) for x in used if x not in own}
-    for node in tape.nodes:
-        node.args = tuple(captured.get(arg, arg) for arg in node.args)
-    body = Graph(
-        [*placeholders, *captured.values()], tape.nodes, [captured.get(x, x) for x in results]
-    )
-    attrs = {"body": body, "carries": count, "scanned": len(scanned.leaves), "reverse": reverse}
-    loop = emit("scan", (*arguments, *captured), (), bool, **attrs)
+    body, closure = record_graph(own, run)
+    loop = emit(Scan(body, count, len(scanned.leaves), reverse), (*arguments, *closure), (), bool)
     items: list[Any] = [
-        Tracer(emit("item", (loop,), (length,) * (i >= count) + x.shape, x.dtype, index=i))
-        for i, x in enumerate(results)
+        Tracer(emit(Item(i), (loop,), (length,) * (i >= count) + x.shape, x.dtype))
+        for i, x in enumerate(body.outputs)
     ]
     # A sum that starts from zeros comes back as gradients, which `map_leaves` treats differently.
     last = Structure(in_order_of(carry, new_carry))
-    return last.build(items[:count]), all_marked(stacked.build(items[count:]), 0)
+    return last.build(items[:count]), all_marked(structure_of(output).build(items[count:]), 0)
 
 
 def _windowed(op: str, *arrays: Any, **options: Any) -> Any:
@@ -95,7 +81,9 @@ def _windowed(op: str, *arrays: Any, **options: Any) -> Any:
     }.get(op, (images, pooled))
     if shapes != expected or min(pooled[1:3]) < 1 or images[3] % groups or pooled[3] % groups:
         raise ShapeError(f"{op}: shapes {shapes} do not fit {window} with {groups} groups")
-    return Tracer(emit(op, tuple(lift(x, dtype) for x in arrays), result, dtype, **options))
+    return Tracer(
+        emit(Windowed(op, **options), tuple(lift(x, dtype) for x in arrays), result, dtype)
+    )
 
 
 def _scatter_add(ids: Any, values: Any, rows: int) -> Any:
@@ -104,10 +92,10 @@ def _scatter_add(ids: Any, values: Any, rows: int) -> Any:
 
 
 Tape.primitives.update(
-    {op: functools.partial(_windowed, op) for op in WINDOWED},
+    {op: functools.partial(_windowed, op) for op in names_of(Windowed)},
     require=_require,
     scan=_scan,
     scatter_add=_scatter_add,
-    positions=lambda shape: Tracer(emit("positions", (), shape, np.uint32)),
-    erf=lambda x: computed(emit("erf", (lift(x),), x.shape, x.dtype)),
+    positions=lambda shape: Tracer(emit(Positions(), (), shape, np.uint32)),
+    erf=lambda x: computed(emit(Elementwise("erf"), (lift(x),), x.shape, x.dtype)),
 )

@@ -1,3 +1,0 @@
-from typing import Any
-
-def _get_threadpool_controller() -> Any: ...
