@@ -8,13 +8,10 @@ from tests.reference import run_python
 
 
 def test_type_checkers_see_the_names_that_programs_get():
-    nodes = ast.walk(ast.parse(Path(tn.__file__).read_text()))
-    imports = [node for node in nodes if isinstance(node, ast.ImportFrom)]
-    assert sorted(name.asname for node in imports for name in node.names) == sorted(tn.__all__)
-    for node in imports:
-        names = {}
-        exec(ast.unparse(node), names)
-        assert all(getattr(tn, name.asname) is names[name.asname] for name in node.names)
+    stub = ast.parse(Path(tn.__file__).with_suffix(".pyi").read_text())
+    names = [x for node in stub.body if isinstance(node, ast.ImportFrom) for x in node.names]
+    assert sorted(name.asname for name in names) == sorted(tn.__all__)  # `as` makes them public
+    assert all(getattr(tn, name) for name in tn.__all__)
 
 
 def test_names_are_listed_before_they_load_and_only_what_is_used_loads():

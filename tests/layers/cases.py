@@ -1,4 +1,4 @@
-"""The table of layers. A new layer needs a row here, and a line in `references.py`."""
+"""The table of layers. A new layer needs one row here."""
 
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ class Case(NamedTuple):
     wrong: np.ndarray | None = None  # an input that must be refused
     random: bool = False  # so PyTorch, or other padding, would draw other numbers
     fixed_length: bool = False  # the output's width depends on the padded length
+    pytorch: object = None  # of (torch, parameters by path, x), unless `references.py` knows it
 
 
 def conv1d(size, **options):
@@ -98,10 +99,12 @@ _AS_DRAWN = {
     "leaky relu": Case(tn.LeakyReLU(0.2), STEPS),
     "gelu": Case(tn.GELU(), 3 * STEPS),
     "gelu tanh": Case(tn.GELU("tanh"), 3 * STEPS),
-    "silu": Case(tn.SiLU(), 3 * STEPS),
+    "silu": Case(tn.SiLU(), 3 * STEPS, pytorch=lambda torch, p, x: torch.nn.SiLU()(x)),
     "tanh": Case(tn.Tanh(), STEPS),
     "sigmoid": Case(tn.Sigmoid(), 3 * STEPS),
-    "softplus": Case(tn.Softplus(2), 3 * STEPS),
+    "softplus": Case(
+        tn.Softplus(2), 3 * STEPS, pytorch=lambda torch, p, x: torch.nn.Softplus(2)(x)
+    ),
     "softmax": Case(tn.Softmax(), STEPS, np.ones((), np.float32)),
     "dropout": Case(tn.Dropout(0.4), STEPS, random=True),
     "dropout of all": Case(tn.Dropout(1), STEPS),

@@ -6,7 +6,6 @@ import pytest
 import typednn as tn
 from tests.layers.cases import CASES
 from tests.layers.support import COMPILED, ENGINES, assert_close, lengths_mask, normal, run
-from typednn.core.flow import Flow, flow_through
 from typednn.core.nodes import is_layer, walk
 from typednn.training.state import trainable
 
@@ -96,7 +95,7 @@ def test_backward_needs_a_cache(case):
 
 @cases()
 def test_the_output_shape_is_known_without_data(case):
-    known = flow_through(case.layer, Flow(case.x.shape), "model").shape
+    known = tn.Flow(case.x.shape).through(case.layer, "model").shape
     assert known == tn.forward(case.layer, case.x)[0].shape
 
 
@@ -160,7 +159,7 @@ def test_equals_pytorch(case):
         path: torch.tensor(array, requires_grad=path in trainable(case.layer))
         for path, array in tn.leaves(case.layer).items()
     }
-    expected = apply(case.layer, tensors, x)
+    expected = case.pytorch(torch, tensors, x) if case.pytorch else apply(case.layer, tensors, x)
     expected.backward(torch.tensor(grad))
 
     y, grad_x, grads = run("numpy", case.layer, case.x, grad)

@@ -7,6 +7,7 @@ import sys
 import zipfile
 
 import pytest
+from mypy.plugin import Plugin
 
 from tests.mypy_plugin import harness
 from typednn.mypy_plugin import plugin
@@ -168,9 +169,9 @@ def test_from_a_wheel(tmp_path):
 
 
 @pytest.mark.parametrize("version", ["1.20.2", "2.6.0", "3.0.0+dev.abc"])
-def test_other_versions_of_mypy_are_refused_in_one_line(version):
-    with pytest.raises(SystemExit, match=r"^typednn.mypy_plugin needs mypy 2.\d to 2.5, but this"):
-        plugin(version)
+def test_under_other_versions_of_mypy_it_warns_and_is_off(version, capsys):
+    assert plugin(version) is Plugin
+    assert capsys.readouterr().err.startswith("warning: typednn.mypy_plugin is off")
 
 
 def test_mistakes_in_the_linear_layer_are_caught(project):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from typednn.core import dims
+from typednn.core.partial_shapes import Group, Mistake, Name
 from typednn.mypy_plugin import operators, rules
-from typednn.mypy_plugin.sizes import Group, Mistake, Name
 from typednn.mypy_plugin.values import Array
 
 

@@ -5,6 +5,11 @@ class ShapeError(ValueError):
     """An array does not have the shape that its annotation or its neighbours call for."""
 
     __module__ = "typednn"
+    culprit: object = None  # the value that an annotation refused
+
+    def about(self, culprit: object) -> "ShapeError":
+        self.culprit = culprit
+        return self
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return type(self), self.args  # without the layer at fault, which may not pickle

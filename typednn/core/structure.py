@@ -1,7 +1,7 @@
 """Taking a tree apart into its arrays and putting it together again, quickly.
 
-Both directions are generated as straight-line Python, once for each signature, as a training step
-does each several times.
+Both directions are generated as straight-line Python, once for each signature, as a call of a small
+compiled function does little else.
 """
 
 import dataclasses
@@ -15,7 +15,7 @@ from typednn.core.annotations import Array, DType, Shape
 from typednn.core.freeze import FrozenDict, FrozenList
 from typednn.core.memo import Memo
 from typednn.core.nodes import children, is_array, is_record
-from typednn.core.record import BUILT_IN_TYPES, Role
+from typednn.core.record import Role
 from typednn.core.signature import Unhashable, signature
 
 
@@ -55,7 +55,6 @@ class Structure:
         self.trained = [leaf.path for leaf in floats if leaf.role != "state"]
         self.has_state = any(leaf.role == "state" for leaf in self.leaves)
         self.is_native = all(leaf.dtype.isnative for leaf in self.leaves)
-        self.is_built_in = is_record(tree) and self.classes <= BUILT_IN_TYPES
         flatten = ["def flatten(tree):", *self._reads, f"return [{', '.join(self._arrays)}]"]
         build = ["def build(arrays):", *self._writes, f"return {result}"]
         exec("\n".join([*self._once, "\n ".join(flatten), "\n ".join(build)]), self._names)
@@ -141,9 +140,3 @@ def structure_of(tree: Any) -> Structure:
         if not structure.unhashable:
             _structures.remember(key, structure)
     return structure
-
-
-def distinct_copy(tree: Any) -> Any:
-    """`tree` with a record of its own at each place, so that a record tells its path."""
-    layout = structure_of(tree)
-    return layout.build(layout.flatten(tree))

@@ -73,7 +73,12 @@ def advise_init(error: Exception, cls: type, first_argument: object) -> None:
 
 
 def verify_call(
-    owner: Any, arguments: Sequence[Item], result: Sequence[Item], where: Callable[[], str]
+    owner: Any,
+    arguments: Sequence[Item],
+    result: Sequence[Item],
+    where: Callable[[], str],
+    *,
+    arrays_only: bool,
 ) -> None:
     """Check a call's arguments, its result and the fields of their records in one scope.
 
@@ -97,7 +102,7 @@ def verify_call(
         if _has_fields(item.value) and counts[family] <= 1 == returned[family] and not is_new_layer:
             shared += _leaf_items(field_items(item.value, f"{item.name}."))
     values = {item.name: item.value for item in arguments} | {"self": owner}
-    _verify(shared, where, owner, values)
+    _verify([x for x in shared if is_array_hint(x.hint) or not arrays_only], where, owner, values)
 
 
 def _has_fields(value: object) -> bool:
@@ -172,7 +177,7 @@ def _conforms(value: Any, hint: Any) -> bool:
     if isinstance(hint, typing.TypeVar) and not hint.__constraints__:
         return _conforms(value, hint.__bound__ or Any)
     origin = typing.get_origin(hint) or hint
-    if getattr(origin, "_is_protocol", False) and not origin._is_runtime_protocol:
+    if _is_only_static(origin):
         return True
     if isinstance(origin, type) and issubclass(origin, typing.Generic):
         hint = origin
@@ -185,6 +190,24 @@ def _conforms(value: Any, hint: Any) -> bool:
     elif isinstance(value, np.generic) and _is_instance(value.item(), hint):
         return True
     return _is_instance(value, hint)
+
+
+def _is_only_static(kind: Any) -> bool:
+    """Whether it is a protocol that `isinstance` refuses."""
+    if typing.Protocol not in getattr(kind, "__bases__", ()):
+        return False
+    try:
+        isinstance(None, kind)
+    except TypeError:
+        return True
+    return False
+
+
+def takes_dtype(hint: Any, dtype: DType) -> bool:
+    """Whether an array of it could fit. Only array annotations rule any out."""
+    array = _stand_in((), dtype)
+    members = [member for member in alternatives(hint) if member is not type(None)]
+    return any(not is_array_hint(x) or _conforms(array, _loosened(x)) for x in members)
 
 
 @functools.lru_cache(maxsize=256)
@@ -224,7 +247,7 @@ def _verify(
             raise TypeCheckError(
                 f"{where()}: {item.name} must be {_show_hint(item.hint)}, "
                 f"but is {describe(item.value)}"
-            )
+            ).about(item.value)
     arrays = [item for item in items if is_array_hint(item.hint)]
     entries = [_entry(item, values) for item in arrays]
     try:
@@ -236,7 +259,8 @@ def _verify(
         ) from error
     if found := first_conflict(entries, {}):
         advice = tuple(_dtype_advice(arrays, entries, values))
-        raise Mismatch(where(), *found, layer, advice=advice).error()
+        culprit = arrays[entries.index(found[0][-1])].value
+        raise Mismatch(where(), *found, layer, advice=advice).error().about(culprit)
     shapes = ", ".join(f'{e.name} "{e.dims}" is {dims.show(e.shape)}' for e in entries)
     raise ShapeError(f"{where()}: the shapes do not fit together: {shapes}")
 

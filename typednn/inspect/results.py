@@ -4,8 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from typednn.core import dims
-from typednn.core.nodes import is_layer, walk
-from typednn.core.running import returns_of
+from typednn.core.calls import Call, observing
 from typednn.core.tree import leaves
 from typednn.graph.capture import capture
 
@@ -14,20 +13,21 @@ def layer_results(
     function: Callable[..., object], owner: object, *arguments: object
 ) -> dict[tuple[str, str], Any]:
     """Trace `function(owner, *arguments)`. The keys are a path in `owner`, and a method's name."""
-    paths: dict[int, str] = {}
-    alive = []  # or an id could come to mean another object
+    results: dict[tuple[str, str], Any] = {}
 
     def run(traced: object, *rest: object) -> None:
-        alive.append(traced)
-        paths.update({id(node): path for path, node in walk(traced) if is_layer(node)})
-        function(traced, *rest)
+        def note(call: Call, result: Any) -> None:
+            if (
+                call.method in ("forward", "backward")
+                and (path := call.path_in(traced)) is not None
+            ):
+                results[path, call.method] = result
 
-    returns = returns_of(lambda: capture(run, owner, *arguments), "forward", "backward")
-    return {
-        (paths[id(call.arguments[0])], call.function): result
-        for call, result in returns
-        if id(call.arguments[0]) in paths
-    }
+        with observing(note):
+            function(traced, *rest)
+
+    capture(run, owner, *arguments)
+    return results
 
 
 def show_shapes(tree: object) -> str:

@@ -9,11 +9,9 @@ import numpy as np
 
 from typednn.core import dims
 from typednn.core.errors import TraceError, TypeCheckError
-from typednn.core.flow import Flow, flow_through
-from typednn.core.nodes import children, is_layer, walk
-from typednn.core.running import returns_of
+from typednn.core.flow import Flow
+from typednn.core.nodes import children, is_layer
 from typednn.core.settings import require_count
-from typednn.core.structure import distinct_copy
 from typednn.core.switch import checks
 from typednn.core.tree import leaves
 from typednn.inspect.results import layer_results, show_shapes
@@ -128,15 +126,9 @@ def _by_tracing(model: Layer, candidates: list[Any]) -> dict[str, tuple[str, int
 
 
 def _by_annotations(model: Layer, x: Any) -> dict[str, tuple[str, int | None]]:
-    model = distinct_copy(model)
     start = Flow(getattr(x, "shape", dims.UNKNOWN))
-    returns = returns_of(lambda: flow_through(model, start, "model"), "flow_through")
-    flows = {id(call.arguments[0]): flow for call, flow in returns if flow}
-    return {
-        path: (dims.show(flows[id(node)].shape), None)
-        for path, node in walk(model)
-        if id(node) in flows
-    }
+    start.through(model, "model")
+    return {path.removeprefix("model"): (dims.show(x), None) for path, x in start.outputs.items()}
 
 
 def _layers(node: object, path: str, depth: int) -> Iterator[tuple[str, int, object]]:

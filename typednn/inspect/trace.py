@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from typednn.core.annotations import Shape
-from typednn.core.nodes import is_layer, path_to, walk
-from typednn.core.running import calls_named
+from typednn.core.calls import running
+from typednn.core.nodes import is_layer, walk
 from typednn.core.tree import leaves
 from typednn.graph.capture import capture
 from typednn.graph.node import Node
@@ -87,32 +87,30 @@ def trace(
 
     `options`, such as `mask=`, go to the step.
     """
-    running: list[Any] = []
+    traced: list[Any] = []
 
     def run(state: TrainState[Model], x: object, y: object, options: dict[str, object]) -> None:
-        running.append(state)
+        traced.append(state)
         step(state, x, y, **options)
 
-    graph = capture(run, state, x, y, options, note=lambda: _note(running[0])).graph
+    graph = capture(run, state, x, y, options, note=lambda: _note(traced[0])).graph
     return Trace(tuple(_rows(graph.nodes)))
 
 
 def _note(state: TrainState[Any]) -> _Note:
-    """Who is running, read from the call stack."""
-    calls = calls_named("forward", "backward", "apply_gradients", "update_array")
-    if any(call.function == "apply_gradients" for call in calls):
+    calls = running()[::-1]
+    if any(call.method == "apply_gradients" for call in calls):
         name = type(state.optimizer).__name__
-        updated = [c.arguments[-1] for c in calls if c.function == "update_array"]
+        updated = [call.args[0] for call in calls if call.method == "update_array"]
         paths = [path for path, x in leaves(state.model).items() if any(x is y for y in updated)]
         return _Note("update", " ".join([*paths, name]), {})
-    calls = [call for call in calls if is_layer(call.arguments[0])]
+    calls = [call for call in calls if is_layer(call.owner) and call.method != "__call__"]
     if not calls:
         return _Note("step", "", {})
-    phase, owner = calls[0].function, calls[-1].arguments[0]
-    if phase == "forward" and calls[0].arguments[0] is state.loss:
-        phase = "loss"
-    name = f"{(path_to(state.model, owner) or '').lstrip('.')} {type(owner).__name__}".strip()
-    cache = calls[-1].arguments[-1] if calls[-1].function == "backward" else None
+    first, last = calls[0], calls[-1]
+    phase = "loss" if first.method == "forward" and first.owner is state.loss else first.method
+    name = f"{(last.path_in(state.model) or '').lstrip('.')} {type(last.owner).__name__}".strip()
+    cache = last.args[0] if last.method == "backward" and last.args else None
     fields = [(path, x) for path, x in walk(cache, type(cache).__name__) if type(x) is Tracer]
     return _Note(phase, name, {x.node: path for path, x in fields})
 

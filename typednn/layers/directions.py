@@ -1,30 +1,25 @@
 """Reading a sequence both ways, and taking what is known at its end."""
 
-from typing import Generic, Self, TypeVar
+from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
 
-from typednn.core import dims
 from typednn.core.annotations import Array, Bool, Float, Shape
+from typednn.core.calls import describe_layer
 from typednn.core.checked import checked
 from typednn.core.errors import ShapeError
-from typednn.core.flow import Flow, flow_through
-from typednn.core.record import assemble, field, record, replace
-from typednn.core.running import describe_layer
+from typednn.core.record import assemble, field, record
+from typednn.layers.calls import backward_part, forward_part, require_gradient
+from typednn.layers.container import Container
 from typednn.layers.context import Context
 from typednn.layers.masks import only, real_positions, real_rows
-from typednn.layers.protocol import (
-    Layer,
-    backward_apart,
-    forward_apart,
-    refuse_shared_parameters,
-    require_layer,
-)
-from typednn.layers.shapes import common_shape, joined_shape, require_gradient
-from typednn.layers.wiring import TwoWay
+from typednn.layers.protocol import Layer
 
 Forwards = TypeVar("Forwards", bound=Layer, covariant=True)
 Backwards = TypeVar("Backwards", bound=Layer, covariant=True)
+
+# Whether features are the halves of a `Bidirectional`; None if a user's layer leaves that open.
+TwoWay: TypeAlias = bool | None
 
 IN_DOUBT = (
     "cannot see through a layer of your own whether its features are still the two halves of a "
@@ -40,7 +35,7 @@ class BidirectionalCache:
 
 
 @record
-class Bidirectional(Generic[Forwards, Backwards]):
+class Bidirectional(Container, Generic[Forwards, Backwards]):
     """`forwards` reads each sequence from its start and `backwards` from its end.
 
     Each step's output is that of `forwards` there, followed by that of `backwards`.
@@ -49,19 +44,14 @@ class Bidirectional(Generic[Forwards, Backwards]):
     forwards: Forwards
     backwards: Backwards
 
-    def __post_init__(self) -> None:
-        require_layer("forwards", self.forwards)
-        require_layer("backwards", self.backwards)
-        refuse_shared_parameters(self)
-
     @checked
     def forward(
         self, x: Float[Array, "batch time in"], ctx: Context
     ) -> tuple[Float[Array, "batch time out"], BidirectionalCache]:
         real = real_positions(self, ctx, x.shape[:2])
-        mirrored = ctx.child("backwards").with_mask(None if real is None else real[:, ::-1, 0])
-        ahead, cache = forward_apart(self.forwards, x, ctx.child("forwards"))
-        behind, mirrored_cache = forward_apart(self.backwards, x[:, ::-1], mirrored)
+        mirrored = ctx.with_mask(None if real is None else real[:, ::-1, 0])
+        ahead, cache = forward_part(self.forwards, "forwards", x, ctx)
+        behind, mirrored_cache = forward_part(self.backwards, "backwards", x[:, ::-1], mirrored)
         y = np.concatenate([ahead, behind[:, ::-1]], axis=-1)
         return y, BidirectionalCache(cache, mirrored_cache, y.shape)
 
@@ -71,27 +61,9 @@ class Bidirectional(Generic[Forwards, Backwards]):
     ) -> tuple[Float[Array, "batch time in"], "Bidirectional[Forwards, Backwards]"]:
         require_gradient(self, grad, cache.shape)
         grad_ahead, grad_behind = np.split(grad, 2, axis=-1)
-        ahead, forwards = backward_apart(self.forwards, cache.forwards, grad_ahead)
-        behind, backwards = backward_apart(self.backwards, cache.backwards, grad_behind[:, ::-1])
+        ahead, forwards = backward_part(self.forwards, cache.forwards, grad_ahead)
+        behind, backwards = backward_part(self.backwards, cache.backwards, grad_behind[:, ::-1])
         return ahead + behind[:, ::-1], assemble(type(self), [forwards, backwards])
-
-    def wired(self, two_way: TwoWay) -> tuple[Self, TwoWay]:
-        return self, True
-
-    def flow(self, flow: Flow, path: str) -> Flow:
-        where = f"{path} (Bidirectional)"
-        ahead = flow_through(self.forwards, flow, f"{path}.forwards")
-        behind = flow_through(self.backwards, flow, f"{path}.backwards")
-        shape = common_shape(ahead.shape, behind.shape)
-        if shape is None:
-            raise ShapeError(
-                f"{where}: forwards and backwards must give one shape, "
-                f"not {dims.show(ahead.shape)} and {dims.show(behind.shape)}"
-            )
-        return Flow(joined_shape(where, [shape, shape]), where)
-
-    def check_shapes(self) -> None:
-        self.flow(Flow(), "model")
 
 
 @record
@@ -141,6 +113,3 @@ class LastStep:
 
     def output_mask(self, mask: Array) -> Array:
         return real_rows(mask)
-
-    def wired(self, two_way: TwoWay) -> tuple[Self, TwoWay]:
-        return replace(self, follows_bidirectional=two_way), False

@@ -6,15 +6,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from typednn.core.annotations import Array, Bool, Dim, Float, Int, Shape
+from typednn.core.calls import describe_layer
 from typednn.core.checked import checked
 from typednn.core.errors import ShapeError
 from typednn.core.record import record
-from typednn.core.running import describe_layer
 from typednn.core.settings import parameter_dtype, require_count
+from typednn.layers.calls import require_gradient
 from typednn.layers.context import Context
 from typednn.layers.masks import only, real_positions
 from typednn.layers.parameters import as_rows, sum_over
-from typednn.layers.shapes import require_gradient
 from typednn.ops.random import Seed
 from typednn.ops.require import require
 from typednn.ops.scatter import scatter_add

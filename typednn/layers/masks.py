@@ -3,8 +3,8 @@
 import numpy as np
 
 from typednn.core.annotations import Array, Shape
+from typednn.core.calls import describe_layer
 from typednn.core.errors import ShapeError
-from typednn.core.running import describe_layer
 from typednn.layers.context import Context
 
 

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from typednn.core.annotations import Array, Bool, Dim, Float, Shape
+from typednn.core.calls import describe_layer
 from typednn.core.checked import checked
 from typednn.core.errors import ShapeError
 from typednn.core.gradients import marked
 from typednn.core.record import field, record, replace
-from typednn.core.running import describe_layer
 from typednn.core.settings import parameter_dtype, require_count, require_range
 from typednn.layers.context import Context
 from typednn.layers.masks import only, real_positions

@@ -7,10 +7,10 @@ import numpy as np
 from typednn.core.annotations import Array, Bool, Float, Shape
 from typednn.core.checked import checked
 from typednn.core.record import field, record
+from typednn.layers.calls import require_gradient
 from typednn.layers.context import Context
 from typednn.layers.masks import only, real_positions, real_rows
 from typednn.layers.parameters import sum_over
-from typednn.layers.shapes import require_gradient
 from typednn.layers.sliding import Sizes, Sliding, both_sides, pair
 from typednn.ops.pooling import max_pool2d, max_pool2d_grad, sum_pool2d, sum_pool2d_grad
 from typednn.ops.window import Window

@@ -1,19 +1,19 @@
 """What a layer is, and the two functions that run one."""
 
 import functools
-from typing import Any, Protocol, Self, TypeVar, runtime_checkable
+from typing import Any, ClassVar, Protocol, Self, TypeVar, runtime_checkable
 
 import numpy as np
 
-from typednn.core.annotations import Array, DType
+from typednn.core.annotations import DType
 from typednn.core.checked import require_cache
 from typednn.core.nodes import is_array, is_layer, walk
 from typednn.core.structure import structure_of
 from typednn.core.tree import map_arrays
 from typednn.core.verify import describe
-from typednn.layers.context import Context, as_mask
+from typednn.layers.calls import backward_part, forward_part
+from typednn.layers.context import Context
 from typednn.layers.masks import only, real_elements, with_finite_padding
-from typednn.layers.results import both_gradients, output_and_cache
 
 Cache = TypeVar("Cache")
 Output = TypeVar("Output")
@@ -28,7 +28,7 @@ Grads_co = TypeVar("Grads_co", covariant=True)
 class Layer(Protocol):
     """Any record with these two methods.
 
-    A layer that shortens or removes the time axis also has `output_mask(self, mask)`.
+    It may also be a `HasOutputMask`, a `HasMinBatchSize` or a `HasFlow`.
     """
 
     def forward(self, x: Any, ctx: Context, /) -> tuple[object, object]:
@@ -36,6 +36,13 @@ class Layer(Protocol):
 
     def backward(self, cache: Any, grad: Any, /) -> tuple[object, Self]:
         """Return the gradient of the input, and a layer of this type that holds the others."""
+
+
+@runtime_checkable
+class HasMinBatchSize(Protocol):
+    """A layer that needs several rows at once. A shorter last batch joins the one before it."""
+
+    min_batch_size: ClassVar[int]
 
 
 class HasForward(Protocol[Array_co, Cache_co]):
@@ -66,7 +73,7 @@ def forward(
     elif ctx.mask is not None and isinstance(x, np.ndarray) and x.dtype.kind == "f":
         x = only(real_elements(layer, ctx, x), x)
     x = _in_precision(layout.precision, x)
-    y, cache = layer.forward(x, ctx) if layout.is_built_in else forward_apart(layer, x, ctx)
+    y, cache = forward_part(layer, None, x, ctx)
     return _in_precision(layout.precision, y), cache
 
 
@@ -78,41 +85,10 @@ def backward(
         require_cache(layer)
     layout = structure_of(layer)
     grad = _in_precision(layout.precision, grad)
-    grad_x, grads = (
-        layer.backward(cache, grad) if layout.is_built_in else backward_apart(layer, cache, grad)
-    )
+    grad_x, grads = backward_part(layer, cache, grad)
     if structure_of(grads).leaves != layout.leaves:  # as after dividing by `np.sqrt(4)`, a float64
         grads = _in_precision(layout.precision, grads)
     return _in_precision(layout.precision, grad_x), grads
-
-
-def forward_apart(layer: Any, x: Any, ctx: Context) -> tuple[Any, Any]:
-    """`layer.forward`, for a caller that still needs `x`: a user's layer may write to its input."""
-    if structure_of(layer).is_built_in:
-        result: tuple[Any, Any] = layer.forward(x, ctx)
-        return result
-    return output_and_cache(layer, x, ctx, layer.forward(_copied(x), ctx))
-
-
-def backward_apart(layer: Any, cache: Any, grad: Any) -> tuple[Any, Any]:
-    """`layer.backward`, for a caller that still needs `grad`."""
-    if structure_of(layer).is_built_in:
-        result: tuple[Any, Any] = layer.backward(cache, grad)
-        return result
-    return both_gradients(layer, layer.backward(cache, _copied(grad)))
-
-
-def _copied(data: Any) -> Any:
-    return map_arrays(lambda x: x.copy(), data)
-
-
-def output_mask(layer: object, mask: Array | None) -> Array | None:
-    """Which positions of the layer's output are real, given those of its input."""
-    mask = as_mask(mask)
-    if mask is None or not hasattr(layer, "output_mask"):
-        return mask
-    shortened: Array | None = layer.output_mask(mask)
-    return shortened
 
 
 @functools.cache

@@ -5,15 +5,15 @@ from typing import Self
 
 from typednn.core import dims
 from typednn.core.annotations import Array, Bool, Float, Shape, Shaped
+from typednn.core.calls import describe_layer
 from typednn.core.checked import checked
 from typednn.core.errors import ShapeError
 from typednn.core.flow import Flow
 from typednn.core.record import record
-from typednn.core.running import describe_layer
 from typednn.core.settings import require_count
+from typednn.layers.calls import require_gradient
 from typednn.layers.context import Context
 from typednn.layers.masks import only, real_elements, real_rows
-from typednn.layers.shapes import require_gradient
 
 
 @record

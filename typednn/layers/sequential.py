@@ -2,23 +2,24 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, TypeVarTuple, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, TypeVarTuple, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from typednn.core.annotations import Array
+from typednn.core.calls import layer_path
 from typednn.core.checked import require_cache
 from typednn.core.errors import ShapeError
-from typednn.core.flow import Flow, flow_through
-from typednn.core.record import BUILT_IN_TYPES, assemble, label, record, replace
-from typednn.core.running import layer_path
+from typednn.core.flow import Flow
+from typednn.core.record import assemble, label, record
 from typednn.layers.activations import ReLU
+from typednn.layers.calls import backward_part, context_after, forward_part, output_mask
+from typednn.layers.container import Container
 from typednn.layers.context import Context
 from typednn.layers.linear import Linear
-from typednn.layers.protocol import Layer, output_mask, refuse_shared_parameters, require_layer
-from typednn.layers.results import both_gradients, output_and_cache
-from typednn.layers.wiring import TwoWay, wired
+from typednn.layers.protocol import Layer
+from typednn.layers.wiring import wired_parts
 from typednn.ops.random import Seed
 
 Layers = TypeVarTuple("Layers")
@@ -36,7 +37,7 @@ class SequentialCache(Generic[*Layers]):
 
 
 @record
-class Sequential(Generic[*Layers]):
+class Sequential(Container, Generic[*Layers]):
     """Each layer's output is the next one's input.
 
     Once trained on data frames, it has their `columns` by place, such as `{"x": ("age", "size")}`.
@@ -46,23 +47,18 @@ class Sequential(Generic[*Layers]):
     columns: dict[str, tuple[str, ...]] | None = label()
 
     def __post_init__(self) -> None:
-        for index, layer in enumerate(self._layers):
-            require_layer(f"layers[{index}]", layer)
-        refuse_shared_parameters(self)
-        object.__setattr__(self, "layers", self._wired_layers(False)[0])
+        super().__post_init__()
+        object.__setattr__(self, "layers", tuple(wired_parts(self, False)[0]))
 
     def forward(self, x: Any, ctx: Context) -> tuple[Array, SequentialCache[*Layers]]:
         caches = []
         for index, layer in enumerate(self._layers):
             try:
-                result: Any = layer.forward(x, ctx.child(index))
+                x, cache = forward_part(layer, index, x, ctx)
             except ShapeError as error:
                 raise self._with_origin(error, index) from error.__cause__
-            is_ours = type(layer) in BUILT_IN_TYPES
-            x, cache = result if is_ours else output_and_cache(layer, x, ctx, result)
             caches.append(cache)
-            if ctx.mask is not None:
-                ctx = ctx.with_mask(output_mask(layer, ctx.mask))
+            ctx = context_after(layer, ctx)
         return x, SequentialCache(tuple(caches))
 
     def backward(
@@ -72,40 +68,18 @@ class Sequential(Generic[*Layers]):
             self._refuse_cache(cache)
         grads = []
         for layer, layer_cache in zip(self._layers[::-1], cache.caches[::-1]):
-            result = layer.backward(layer_cache, grad)
-            is_ours = type(layer) in BUILT_IN_TYPES
-            grad, layer_grads = result if is_ours else both_gradients(layer, result)
+            grad, layer_grads = backward_part(layer, layer_cache, grad)
             grads.append(layer_grads)
         return grad, assemble(type(self), [tuple(grads[::-1])])
 
     def output_mask(self, mask: Array | None) -> Array | None:
-        for layer in self._layers:
+        for layer in self.layers:
             mask = output_mask(layer, mask)
         return mask
 
-    def wired(self, two_way: TwoWay) -> tuple[Self, TwoWay]:
-        layers, two_way = self._wired_layers(two_way)
-        return replace(self, layers=layers), two_way
-
-    def flow(self, flow: Flow, path: str) -> Flow:
-        for index, layer in enumerate(self._layers):
-            flow = flow_through(layer, flow, f"{path}.layers[{index}]")
-        return flow
-
-    def check_shapes(self) -> None:
-        self.flow(Flow(), "model")
-
     @property
-    def _layers(self) -> tuple[Layer, ...]:
-        layers: Any = self.layers
-        return layers  # type: ignore[no-any-return]
-
-    def _wired_layers(self, two_way: TwoWay) -> tuple[tuple[Layer, ...], TwoWay]:
-        layers = []
-        for layer in self._layers:
-            layer, two_way = wired(layer, two_way)
-            layers.append(layer)
-        return tuple(layers), two_way
+    def _layers(self) -> tuple[Any, ...]:
+        return self.layers
 
     def _with_origin(self, error: ShapeError, index: int) -> ShapeError:
         """Add to `error` which layer made the input that `layers[index]` refused."""

@@ -6,14 +6,14 @@ import numpy as np
 
 from typednn.core import dims
 from typednn.core.annotations import Array, Shape
+from typednn.core.calls import describe_layer
 from typednn.core.errors import ShapeError
 from typednn.core.flow import Flow
 from typednn.core.report import Entry, Mismatch, first_conflict
-from typednn.core.running import describe_layer
 from typednn.core.settings import require_count
+from typednn.layers.calls import require_gradient
 from typednn.layers.context import Context
 from typednn.layers.masks import real_positions
-from typednn.layers.shapes import require_gradient
 from typednn.ops.require import require
 from typednn.ops.window import Pair, Window
 

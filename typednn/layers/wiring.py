@@ -1,26 +1,29 @@
 """Telling `LastStep` that half of its features were read backwards, when a model is built."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
+from typednn.core.calls import parts_of
+from typednn.core.containers import added
 from typednn.core.hints import forward_hints, pattern_of
-from typednn.core.nodes import children
-from typednn.core.record import BUILT_IN_TYPES
-
-# Whether features are the halves of a `Bidirectional`; None if a user's layer leaves that open.
-TwoWay: TypeAlias = bool | None
+from typednn.core.record import BUILT_IN_TYPES, replace
+from typednn.layers.container import Container
+from typednn.layers.directions import Bidirectional, LastStep, TwoWay
 
 
 def wired(layer: Any, two_way: TwoWay) -> tuple[Any, TwoWay]:
     """`layer`, told whether its input has the halves of a `Bidirectional`; and if its output has.
 
-    A layer that makes, uses or passes on such halves has a method `wired(self, two_way)`. Of the
-    others, those keep them that map any number of axes to the same shape, as activations do, and
-    those lose them that give another width.
+    Layers keep them that map any number of axes to the same shape, as activations do, and lose them
+    if they give another width.
     """
-    if hasattr(layer, "wired"):
-        result: tuple[Any, TwoWay] = layer.wired(two_way)
-        return result
-    if any(wired(part, False)[1] is not False for part in wired_parts(layer)):
+    if isinstance(layer, Bidirectional):
+        return layer, True
+    if isinstance(layer, LastStep):
+        return replace(layer, follows_bidirectional=two_way), False
+    if isinstance(layer, Container):
+        parts, two_way = wired_parts(layer, two_way)
+        return layer.with_parts(parts), two_way
+    if any(wired(part, False)[1] is not False for _, part in parts_of(layer)):
         return layer, None
     if two_way is False:
         return layer, False
@@ -31,15 +34,13 @@ def wired(layer: Any, two_way: TwoWay) -> tuple[Any, TwoWay]:
     return layer, False if is_known else None
 
 
-def wired_parts(node: Any) -> list[Any]:
-    """The outermost layers in it that have `wired`."""
-    return [
-        part
-        for _, child in children(node) or ()
-        for part in ([child] if hasattr(child, "wired") else wired_parts(child))
-    ]
-
-
-def in_either(first: TwoWay, second: TwoWay) -> TwoWay:
-    """For the sum of two arrays."""
-    return first or second or (None if None in (first, second) else False)
+def wired_parts(layer: Container, two_way: TwoWay) -> tuple[list[Any], TwoWay]:
+    parts, ends, merge = [], [], layer.rule.merge
+    for _, part in layer.parts():
+        part, end = (None, two_way) if part is None else wired(part, two_way)
+        parts.append(part)
+        ends.append(end)
+        two_way = two_way if merge else end
+    if merge is added:
+        return parts, any(ends) or (None if None in ends else False)
+    return parts, False if merge else two_way

@@ -15,8 +15,7 @@ class LossCache(Protocol):
 class Loss(Protocol):
     """Any record with these two methods.
 
-    A loss for classes may add `accuracy(outputs, targets, weight)`, which returns the share that is
-    right and its total weight, for `evaluate` to report.
+    It may also be a `HasAccuracy` or a `HasTotalWeight`.
     """
 
     def forward(
@@ -26,3 +25,19 @@ class Loss(Protocol):
 
     def backward(self, cache: Any, /) -> object:
         """Return the gradient of the mean loss with respect to the outputs."""
+
+
+@runtime_checkable
+class HasAccuracy(Protocol):
+    """A loss for classes, for which `evaluate` and validation report the accuracy too."""
+
+    def accuracy(self, outputs: Any, targets: Any, weight: Array | None, /) -> tuple[Array, Array]:
+        """Return the share that is right, and the total weight that it is a share of."""
+
+
+@runtime_checkable
+class HasTotalWeight(Protocol):
+    """A loss in which the targets decide what counts, as when some labels are ignored."""
+
+    def total_weight(self, targets: Any, weight: Array | None, /) -> Array:
+        """Return what `forward` would put in its cache, without the outputs."""

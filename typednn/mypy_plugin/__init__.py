@@ -6,23 +6,24 @@ checked a function, `schedule` has `statements` run through it on shapes in plac
 """
 
 import re
-from typing import TYPE_CHECKING
+import sys
 
-if TYPE_CHECKING:
-    from mypy.plugin import Plugin
+from mypy.plugin import Plugin
 
 # The plugin reaches past mypy's public interface, so it takes only the versions it is tested with.
 OLDEST_MYPY = (2, 0)
 NEWEST_MYPY = (2, 5)
 
 
-def plugin(version: str) -> "type[Plugin]":
+def plugin(version: str) -> type[Plugin]:
     if not OLDEST_MYPY <= tuple(map(int, re.findall(r"\d+", version)[:2])) <= NEWEST_MYPY:
         oldest, newest = (f"{major}.{minor}" for major, minor in (OLDEST_MYPY, NEWEST_MYPY))
-        raise SystemExit(
-            f"typednn.mypy_plugin needs mypy {oldest} to {newest}, but this is mypy {version}: "
-            "install one of those, or take the plugin out of mypy's settings"
+        print(
+            f"warning: typednn.mypy_plugin is off, so shapes are not checked: it needs mypy "
+            f"{oldest} to {newest}, but this is mypy {version}",
+            file=sys.stderr,
         )
+        return Plugin
     from typednn.mypy_plugin.hooks import ShapePlugin
 
     return ShapePlugin

@@ -7,12 +7,12 @@ from mypy.nodes import ARG_STAR, ARG_STAR2, Decorator, FuncDef, SymbolNode, Type
 from mypy.types import CallableType, Type, TypeVarType, get_proper_type
 
 from typednn.core import dims
+from typednn.core.partial_shapes import Derived, Mistake
 from typednn.core.report import Entry, Mismatch, first_conflict
 from typednn.mypy_plugin import declared
 from typednn.mypy_plugin.host import Host
 from typednn.mypy_plugin.marks import dim_of
 from typednn.mypy_plugin.scope import shares_names_with_self
-from typednn.mypy_plugin.sizes import Derived, Mistake
 from typednn.mypy_plugin.values import (
     ANYTHING,
     Array,

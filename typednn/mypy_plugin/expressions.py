@@ -9,11 +9,11 @@ from mypy import nodes
 from mypy.server.subexpr import get_subexpressions
 from mypy.types import Instance, get_proper_type
 
+from typednn.core.partial_shapes import Mistake, Unsure
 from typednn.mypy_plugin import calls, declared, library, operators, rules
 from typednn.mypy_plugin.host import Host
 from typednn.mypy_plugin.layers import MistakeAt
 from typednn.mypy_plugin.rules import creation, reductions
-from typednn.mypy_plugin.sizes import Mistake, Unsure
 from typednn.mypy_plugin.values import (
     ANYTHING,
     INTEGER,

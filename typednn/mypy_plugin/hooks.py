@@ -47,5 +47,6 @@ def _analyze_annotated(ctx: AnalyzeTypeContext) -> Type:
 
 def _fingerprint() -> str:
     """Changes with the plugin's code. mypy itself watches only `__init__.py` for that."""
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    here = Path(__file__).parent
+    sources = sorted([*here.rglob("*.py"), *here.with_name("core").glob("*.py")])
     return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()

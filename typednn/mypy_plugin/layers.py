@@ -4,33 +4,23 @@ A layer's rule is the annotation of its `forward`. Only the layers that wire oth
 the functions that run a model, are known by name.
 """
 
-import functools
 from collections.abc import Iterator
 
 from mypy.nodes import TypeInfo
 
 from typednn.core import dims
+from typednn.core.containers import RULES, added
 from typednn.core.dims import PartialShape
+from typednn.core.partial_shapes import Mistake, product, same_shape
 from typednn.mypy_plugin import calls, declared
 from typednn.mypy_plugin.host import Host
 from typednn.mypy_plugin.marks import mark_of
-from typednn.mypy_plugin.sizes import Mistake, Unsure, locate, product, same_shape, total, with_size
 from typednn.mypy_plugin.values import ANYTHING, Array, Function, Record, Value, is_closed
 
 SEQUENTIAL = "typednn.layers.sequential.Sequential"
-RESIDUAL = "typednn.layers.structure.Residual"
 CONCAT = "typednn.layers.structure.Concat"
-FROZEN = "typednn.layers.structure.Frozen"
-BIDIRECTIONAL = "typednn.layers.directions.Bidirectional"
 FLATTEN = "typednn.layers.reshaping.Flatten"
 ACTS_LIKE = "<acts like>"  # in place of a structure's fields: one layer with the same shapes
-STRUCTURES = {
-    BIDIRECTIONAL: ("forwards", "backwards"),
-    SEQUENTIAL: ("layers",),
-    RESIDUAL: ("layer", "shortcut"),
-    CONCAT: ("branches",),
-    FROZEN: ("layer",),
-}
 
 
 class MistakeAt(Mistake):
@@ -54,43 +44,36 @@ def output(layer: Value, x: Value, path: str, host: Host) -> Value:
     kind = layer.info.fullname
     if kind == FLATTEN and isinstance(x, Array) and x.shape and not dims.is_run(x.shape[0]):
         return Array((x.shape[0], product(x.shape[1:])))
-    parts = _parts(layer) if kind in STRUCTURES else None
+    parts = _parts(layer) if kind in RULES else None
     if parts is None:
         method = calls.attribute(layer, "forward", host)
         if not isinstance(method, Function):
             return ANYTHING
         result = calls.call(Function(where, method.signature, method.owner), [x], {}, host)
         return result[0] if is_closed(result) and result else ANYTHING
-    if kind not in (SEQUENTIAL, FROZEN) and isinstance(x, Array):
+    merge = RULES[kind].merge
+    if merge and isinstance(x, Array):
         x = Array(_first_that_fits(x.shape, _needs(layer, host)), x.is_integer)
-    outputs = []
+    shapes: list[PartialShape | None] = []
     for index, (step, part) in enumerate(parts):
         try:
-            outputs.append(x if part is None else output(part, x, path + step, host))
+            y = x if part is None else output(part, x, path + step, host)
         except Mistake as mistake:
             located = MistakeAt(*mistake.args)
             located.index = index
             raise located from None
-        if kind in (SEQUENTIAL, FROZEN):
-            x = outputs[-1]
-    if kind in (SEQUENTIAL, FROZEN):
-        return x
-    shapes = [part.shape if isinstance(part, Array) else dims.UNKNOWN for part in outputs]
-    if kind != RESIDUAL:
-        return Array(_joined(shapes, where))
-    try:
-        return Array(same_shape(*shapes))
-    except Mistake as why:
-        other = "its input" if parts[1][1] is None else "the shortcut's output"
-        raise Mistake(
-            f"{where}: the layer's output, {dims.show(shapes[0])}, "
-            f"cannot be added to {other}, {dims.show(shapes[1])}: {why}"
-        ) from None
+        shapes.append(None if part is None else _shape(y))
+        x = x if merge else y
+    return Array(merge(where, _shape(x), shapes)) if merge else x
+
+
+def _shape(x: Value) -> PartialShape:
+    return x.shape if isinstance(x, Array) else dims.UNKNOWN
 
 
 def _parts(layer: Record) -> list[tuple[str, Value]] | None:
     """Each inner layer with the text that reaches it, if they are known."""
-    names = STRUCTURES[layer.info.fullname]
+    names = RULES[layer.info.fullname].fields
     if ACTS_LIKE in layer.fields:
         return [("", layer.fields[ACTS_LIKE])]
     if not set(names) <= set(layer.fields):
@@ -107,25 +90,25 @@ def _needs(layer: Value, host: Host) -> Iterator[PartialShape]:
     """The shapes that the input of `layer` must have."""
     if not isinstance(layer, Record):
         return
-    if layer.info.fullname not in STRUCTURES:
+    if layer.info.fullname not in RULES:
         if patterns := _patterns(layer, host):
             yield dims.resolve(patterns[0], declared.bindings_of(layer.entries))
         return
     for _, part in _parts(layer) or ():
         yield from _needs(part, host)
-        if layer.info.fullname == SEQUENTIAL and not _keeps_shape(part, host):
+        if not RULES[layer.info.fullname].merge and not _keeps_shape(part, host):
             return
 
 
 def _keeps_shape(layer: Value, host: Host) -> bool:
     if not isinstance(layer, Record):
         return False
-    if layer.info.fullname in STRUCTURES:
-        parts = _parts(layer)
-        if parts is None or layer.info.fullname in (CONCAT, BIDIRECTIONAL):
+    if layer.info.fullname in RULES:
+        parts, merge = _parts(layer), RULES[layer.info.fullname].merge
+        if parts is None or merge not in (None, added):
             return False
         keeps = [part is None or _keeps_shape(part, host) for _, part in parts]
-        return any(keeps) if layer.info.fullname == RESIDUAL else all(keeps)
+        return any(keeps) if merge else all(keeps)
     takes, gives = _patterns(layer, host) or (None, None)
     return (
         takes is not None
@@ -152,17 +135,3 @@ def _first_that_fits(shape: PartialShape, needs: Iterator[PartialShape]) -> Part
         except Mistake:
             break
     return shape
-
-
-def _joined(shapes: list[PartialShape], where: str) -> PartialShape:
-    ended = [(*shape, None) if shape == dims.UNKNOWN else shape for shape in shapes]
-    try:
-        leading = [with_size(shape, locate(shape, -1)) for shape in ended]
-        return (*functools.reduce(same_shape, leading), total(tuple(s[-1] for s in ended)))
-    except Unsure:
-        return dims.UNKNOWN
-    except Mistake as why:
-        raise Mistake(
-            f"{where}: the outputs must agree on all axes but the last, "
-            f"but are {' and '.join(map(dims.show, shapes))}: {why}"
-        ) from None

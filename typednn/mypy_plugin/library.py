@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 
 from mypy.nodes import TypeInfo
 
+from typednn.core import containers
+from typednn.core.partial_shapes import Mistake
 from typednn.mypy_plugin import calls, layers, operators, rules
 from typednn.mypy_plugin.host import Host
-from typednn.mypy_plugin.sizes import Mistake
 from typednn.mypy_plugin.values import (
     ANYTHING,
     INTEGER,
@@ -25,11 +26,11 @@ _TRAIN_STATE = "typednn.training.state.TrainState"
 def construct(
     info: TypeInfo, args: Sequence[Value], kwargs: Mapping[str, Value], host: Host
 ) -> Value:
-    names = layers.STRUCTURES.get(info.fullname)
-    if names is None:
+    if info.fullname not in containers.RULES:
         return calls.construct(info, args, kwargs, host)
     if not is_closed(args) or "**" in kwargs:
         return Record(info)
+    names = containers.RULES[info.fullname].fields
     defaults = {"shortcut": None} if "shortcut" in names else {}
     return layers.build(info, {**defaults, **dict(zip(names, args)), **kwargs}, host)
 
@@ -37,7 +38,7 @@ def construct(
 def attribute(base: Record | Class, name: str, host: Host) -> Value:
     if isinstance(base, Class) and (base.info.fullname, name) == (_TRAIN_STATE, "init"):
         return Rule(name, lambda model, *_, **__: Record(base.info, (), {"model": model}))
-    if isinstance(base, Record) and base.info.fullname in layers.STRUCTURES and name == "forward":
+    if isinstance(base, Record) and base.info.fullname in containers.RULES and name == "forward":
         return Rule(name, lambda x, ctx: _forward(host, base, x))
     return calls.attribute(base, name, host)
 

@@ -6,9 +6,9 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 
 from typednn.core import dims
+from typednn.core.partial_shapes import Mistake, Unsure, locate, product, same_shape
 from typednn.mypy_plugin import rules
 from typednn.mypy_plugin.rules import contraction, elementwise, indexing, shapes
-from typednn.mypy_plugin.sizes import Mistake, Unsure, locate, product, same_shape
 from typednn.mypy_plugin.values import (
     ANYTHING,
     INTEGER,

@@ -6,11 +6,11 @@ from mypy.nodes import FuncDef, TypeInfo, Var
 from mypy.types import CallableType, Type, UnionType, get_proper_type
 
 from typednn.core import dims
+from typednn.core.partial_shapes import Group, Mistake, Name, same_shape
 from typednn.core.report import Entry
 from typednn.mypy_plugin import declared
 from typednn.mypy_plugin.host import Host
 from typednn.mypy_plugin.marks import mark_of
-from typednn.mypy_plugin.sizes import Group, Mistake, Name, same_shape
 from typednn.mypy_plugin.values import ANYTHING, Record, Value, is_closed
 
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from mypy import nodes
 
+from typednn.core.partial_shapes import same_shape
 from typednn.mypy_plugin import declared, operators
 from typednn.mypy_plugin.expressions import Evaluator, Variables, merged
 from typednn.mypy_plugin.host import Host
 from typednn.mypy_plugin.marks import NDARRAY, mark_of
 from typednn.mypy_plugin.scope import Scope
-from typednn.mypy_plugin.sizes import same_shape
 from typednn.mypy_plugin.values import ANYTHING, Array, Value, note_tested
 
 _CHECKED = "typednn.core.checked.checked"

@@ -16,8 +16,8 @@ from mypy.types import CallableType
 
 from typednn.core import dims
 from typednn.core.dims import PartialShape, Size, Symbol
+from typednn.core.partial_shapes import Mistake, Unsure, either_shape, names_in, same_shape
 from typednn.core.report import Entry
-from typednn.mypy_plugin.sizes import Mistake, Unsure, either_shape, names_in, same_shape
 
 Value: TypeAlias = Any
 

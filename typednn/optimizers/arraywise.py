@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 import numpy as np
 
 from typednn.core.annotations import Array, Float, Int
+from typednn.core.calls import call_method
 from typednn.core.dispatch import Symbolic
 from typednn.core.record import record
 from typednn.core.settings import require_range
@@ -87,8 +88,8 @@ class Arraywise(Generic[Slot]):
             if lr.dtype != param.dtype:
                 lr = lr.astype(param.dtype)
             slot: Any = state.get(path)
-            new_params[path], slot = self.update_array(
-                param, grads[path], slot, lr, count, path in step.decayed
+            new_params[path], slot = call_method(
+                self, "update_array", param, grads[path], slot, lr, count, path in step.decayed
             )
             if slot is not None:
                 new_state[path] = slot

@@ -60,7 +60,7 @@ class Data:
             for leaf, x in zip(layout.leaves, layout.flatten(self.outline))
         ]
         self.rows = self._count_rows()
-        self.dtypes = wanted_dtypes(model, reader.loss, layout.leaves, self.batch, reader.dtypes)
+        self.dtypes = wanted_dtypes(model, reader.loss, layout.leaves, self._row, reader.dtypes)
         self.row_bytes = sum(
             math.prod(table.shape[1:]) * max(table.dtype.itemsize, dtype.itemsize)
             for table, dtype in zip(self._tables, self.dtypes)
@@ -114,6 +114,9 @@ class Data:
         else:
             batch = self.layout.build(arrays)
         return batch
+
+    def _row(self, dtypes: DTypes) -> Batch:
+        return self.batch([x.take(slice(1), dtype) for x, dtype in zip(self._tables, dtypes)])
 
     def _count_rows(self) -> int:
         lengths = {x.path: x.shape[0] if x.shape else None for x in self.layout.leaves}

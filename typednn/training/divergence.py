@@ -7,10 +7,10 @@ from typing import Any, Generic, NamedTuple
 import numpy as np
 
 from typednn.core.annotations import Array
-from typednn.core.nodes import is_layer, path_to, walk
+from typednn.core.calls import Call, observing
+from typednn.core.nodes import is_layer, walk
 from typednn.core.record import replace
-from typednn.core.running import returns_of
-from typednn.core.structure import distinct_copy, structure_of
+from typednn.core.structure import structure_of
 from typednn.core.tree import leaves
 from typednn.engines.protocol import Engine
 from typednn.training.errors import DivergedError
@@ -119,17 +119,21 @@ class Divergence(Generic[Model]):
 
     def _first_fault(self, state: TrainState[Model], batch: Piece) -> _Fault | None:
         """Takes the step on NumPy, and looks at what each layer returns."""
-        state = distinct_copy(state)
         runner = Runner(state, self._step, "numpy")
-        returns = returns_of(lambda: runner.run(batch), "forward", "backward")
-        for call, result in returns:
-            layer, is_forward = call.arguments[0], call.function == "forward"
-            path = path_to(state, layer) if is_layer(layer) else None
+        faults: list[_Fault] = []
+
+        def inspect(call: Call, result: Any) -> None:
+            if faults or call.method not in ("forward", "backward") or not is_layer(call.owner):
+                return
+            is_forward = call.method == "forward"
             values = result[0] if is_forward and isinstance(result, tuple) else result
-            if path and not all(map(_is_finite, leaves(values).values())):
+            if not all(map(_is_finite, leaves(values).values())) and (path := call.path_in(state)):
                 what = "an output" if is_forward else "a gradient"
-                return _blame(path[1:], layer, f"gave {what} that is not finite")
-        return self._in_update(runner.state())
+                faults.append(_blame(path[1:], call.owner, f"gave {what} that is not finite"))
+
+        with observing(inspect):
+            runner.run(batch)
+        return faults[0] if faults else self._in_update(runner.state())
 
     def _in_update(self, broken: TrainState[Any]) -> _Fault | None:
         array = broken_array(broken.model, self._good.model)

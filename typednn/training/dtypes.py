@@ -1,31 +1,36 @@
 """Which dtypes a model and a loss want their data in.
 
-Their own shape checks decide, on one row of zeros: so a user's layers count as built-in ones do,
-and so do layers in front that take anything, such as `Flatten`.
+An annotation of the input or the targets settles that if it can. Otherwise the model is traced, and
+an array that some annotation inside it refuses is traced back to the data that it came from.
 """
 
 import inspect
-import itertools
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from typednn.core.annotations import Array, DType
+from typednn.core.annotations import DType
 from typednn.core.errors import ShapeError, TypeCheckError
-from typednn.core.hints import alternatives, hint_of, is_array_hint, signature_of
+from typednn.core.hints import alternatives, forward_hints, hint_of, is_array_hint, signature_of
 from typednn.core.memo import Memo
 from typednn.core.signature import signature
 from typednn.core.structure import Leaf, structure_of
 from typednn.core.switch import checks
+from typednn.core.verify import takes_dtype
+from typednn.graph.capture import capture
 from typednn.graph.code import users_code
+from typednn.graph.tracer import Tracer
+from typednn.layers.container import Container
 from typednn.layers.context import Context
 from typednn.layers.protocol import forward
+from typednn.training.traces import possible_effects
 
 DTypes: TypeAlias = tuple[DType, ...]
+Readings: TypeAlias = list[list[DType]]  # for each array, the dtypes left to try, in order
 
 _LABELS = np.dtype(np.int64)
-_MOST_TRIES = 256
 _known: Memo[Hashable, DTypes] = Memo(256)
 
 
@@ -37,14 +42,14 @@ def wanted_dtypes(
     model: Any,
     loss: Any,
     leaves: Sequence[Leaf],
-    build: Callable[[list[Array]], Any],
+    first_row: Callable[[DTypes], Any],
     of_this_call: dict[Hashable, DTypes],
 ) -> DTypes:
-    """One for each of a batch's `leaves`; `build` makes a batch of such arrays."""
+    """One for each of a batch's `leaves`; `first_row` reads a batch of one row in given dtypes."""
     key = signature(model), signature(loss), *[(x.path, x.shape[1:], x.dtype) for x in leaves]
     dtypes = _known.get(key) or of_this_call.get(key)
     if dtypes is None:
-        dtypes = of_this_call[key] = _find(model, loss, leaves, build)
+        dtypes = of_this_call[key] = _find(model, loss, leaves, first_row)
         # Users' code may count its runs, so each call must make as many as the last.
         if not users_code(outputs_of, structure_of((model, loss))):
             _known.remember(key, dtypes)
@@ -52,29 +57,26 @@ def wanted_dtypes(
 
 
 def _find(
-    model: Any, loss: Any, leaves: Sequence[Leaf], build: Callable[[list[Array]], Any]
+    model: Any, loss: Any, leaves: Sequence[Leaf], first_row: Callable[[DTypes], Any]
 ) -> DTypes:
     precision = structure_of(model).precision
     floats = np.dtype(np.float32) if precision is None else precision
-
-    def sample(dtypes: DTypes) -> Any:
-        makers = [np.ones if leaf.path == "mask" else np.zeros for leaf in leaves]
-        return build([make((1, *x.shape[1:]), d) for make, x, d in zip(makers, leaves, dtypes)])
-
-    def run_model(dtypes: DTypes) -> None:
-        outputs_of(model, sample(dtypes))
-
-    def run_loss(dtypes: DTypes) -> None:
-        batch = sample(dtypes)
-        loss.forward(outputs_of(model, batch), batch.y)
-
-    dtypes = tuple(_as_held(leaf, precision) for leaf in leaves)
-    inputs = [[floats] * (x.path[0] == "x" and x.dtype.kind != "f") for x in leaves]
-    dtypes = _first_accepted(run_model, TypeCheckError, dtypes, inputs)
-    if loss is None or _takes_any_numbers(loss):
-        return dtypes
-    targets = [_other_readings(x, floats) if x.path[0] == "y" else [] for x in leaves]
-    return _first_accepted(run_loss, ShapeError, dtypes, targets)
+    readings = [[_as_held(leaf, precision)] for leaf in leaves]
+    for options, leaf in zip(readings, leaves):
+        if leaf.path[0] == "x" and leaf.dtype.kind != "f":
+            options.append(floats)
+            options[:] = _allowed(options, _input_hint(model) if leaf.path == "x" else Any)
+    readings = _settled(readings, (model, None), first_row)
+    for options, leaf in zip(readings, leaves):
+        if leaf.path[0] == "y" and loss is not None:
+            # Floats and booleans may be labels; integers and booleans may be one-hot rows.
+            kind = leaf.dtype.kind
+            options += [_LABELS] * (kind in "fb") + [floats] * (kind != "f" and len(leaf.shape) > 1)
+            hint = _target_hint(loss) if leaf.path == "y" else Any
+            options[:] = _allowed(options, hint)
+            if any(is_array_hint(x) and _takes_all(x, options) for x in alternatives(hint)):
+                del options[1:]  # as for regression, where any numbers will do
+    return tuple(options[0] for options in _settled(readings, (model, loss), first_row))
 
 
 def _as_held(leaf: Leaf, precision: DType | None) -> DType:
@@ -85,50 +87,88 @@ def _as_held(leaf: Leaf, precision: DType | None) -> DType:
     return np.dtype(np.float32 if leaf.dtype.itemsize <= 4 else np.float64)
 
 
-def _other_readings(targets: Leaf, floats: DType) -> list[DType]:
-    """Floats and booleans may be labels; integers and booleans may be one-hot rows."""
-    kind = targets.dtype.kind
-    return [_LABELS] * (kind in "fb") + [floats] * (kind != "f" and len(targets.shape) > 1)
+def _allowed(options: list[DType], hint: Any) -> list[DType]:
+    return [dtype for dtype in options if takes_dtype(hint, dtype)] or options[:1]
 
 
-def _takes_any_numbers(loss: Any) -> bool:
-    """Whether the annotation of the targets leaves nothing to try, as for regression."""
+def _takes_all(hint: Any, dtypes: list[DType]) -> bool:
+    return all(takes_dtype(hint, dtype) for dtype in dtypes)
+
+
+def _input_hint(layer: Any) -> Any:
+    if isinstance(layer, Container) and layer.parts():
+        return _input_hint(layer.parts()[0][1])
+    return forward_hints(layer)[1] if hasattr(type(layer), "forward") else Any
+
+
+def _target_hint(loss: Any) -> Any:
     function = inspect.unwrap(type(loss).forward)
     try:
-        hint = hint_of(function, list(signature_of(function).parameters)[2], [loss])
+        return hint_of(function, list(signature_of(function).parameters)[2], [loss])
     except (NameError, IndexError):
-        return False
-    taken = [set(member.dtypes) for member in alternatives(hint) if _lists_dtypes(member)]
-    return any({"int64", "float32"} <= names for names in taken)
+        return Any
 
 
-def _lists_dtypes(hint: Any) -> bool:
-    return is_array_hint(hint) and isinstance(hint.dtypes, tuple | list)
+def _settled(
+    readings: Readings, judges: tuple[Any, Any], first_row: Callable[[DTypes], Any]
+) -> Readings:
+    """Each failure moves the arrays behind it on to their next dtype, so there are at most two
+    tries for each. If none works, the real run says what is wrong."""
+    left = readings
+    unrefused: list[Readings] = []
+    while any(len(options) > 1 for options in readings):
+        with checks(True), np.errstate(all="ignore"):
+            failure = _failure(*judges, partial(first_row, tuple(options[0] for options in left)))
+        if failure is None or not failure.is_refusal:  # it may dislike one row, and not the dtypes
+            unrefused.insert(len(unrefused) if failure else 0, left)
+        blamed = [i for i in (failure.sources if failure else ()) if len(left[i]) > 1]
+        if not blamed:
+            break
+        left = [options[i in blamed :] for i, options in enumerate(left)]
+    return [options[:1] for options in [*unrefused, readings][0]]
 
 
-def _first_accepted(
-    run: Callable[[DTypes], None],
-    refusal: type[Exception],
-    given: DTypes,
-    others: list[list[DType]],
-) -> DTypes:
-    """If all are refused, the data stays as it is, and the real run says what is wrong."""
-    unrefused = []
-    for dtypes in _fewest_changes_first(given, others) if any(others) else ():
+class _Failure(NamedTuple):
+    sources: list[int]  # among the batch's arrays
+    is_refusal: bool  # by an annotation
+
+
+def _failure(model: Any, loss: Any, first_row: Callable[[], Any]) -> _Failure | None:
+    arrays: list[Any] = []
+    refusal = TypeCheckError if loss is None else ShapeError  # the dtype of targets says their form
+
+    def run(model: Any, loss: Any, batch: Any) -> None:
+        arrays[:] = structure_of(batch).flatten(batch)
+        outputs = outputs_of(model, batch)
+        if loss is not None:
+            loss.forward(outputs, batch.y)
+
+    # A trace might leave symbolic arrays in Python's state, and some code needs real ones.
+    ways: list[Callable[..., object]] = [partial(capture, run), run]
+    for way in ways[bool(possible_effects(outputs_of, model, loss)) :]:
         try:
-            with checks(True), np.errstate(all="ignore"):
-                run(dtypes)
-        except refusal:
+            way(model, loss, first_row())
+        except refusal as error:
+            return _Failure(_sources(error.culprit, arrays, through_floats=loss is not None), True)
+        except Exception:
             continue
-        except Exception:  # it may be the zeros that are disliked, and not their dtype
-            unrefused.append(dtypes)
-        else:
-            return dtypes
-    return unrefused[0] if unrefused else given
+        return None
+    return _Failure(list(range(len(arrays))), False)
 
 
-def _fewest_changes_first(given: DTypes, others: list[list[DType]]) -> Iterator[DTypes]:
-    changes = [(index, dtype) for index, options in enumerate(others) for dtype in options]
-    some = (c for count in range(len(changes)) for c in itertools.combinations(changes, count))
-    for chosen in map(dict, [*itertools.islice(some, _MOST_TRIES), tuple(changes)]):
-        yield tuple(chosen.get(index, dtype) for index, dtype in enumerate(given))
+def _sources(culprit: Any, arrays: list[Any], *, through_floats: bool) -> list[int]:
+    if type(culprit) is not Tracer:  # values are all that there is to go by
+        alike = [i for i, x in enumerate(arrays) if _holds_the_same(x, culprit)]
+        return alike or list(range(len(arrays)))
+    reached, pending = set(), [culprit.node]
+    while pending:
+        node = pending.pop()
+        if node not in reached and (through_floats or node.dtype.kind != "f"):
+            reached.add(node)
+            pending += node.args
+    return [index for index, array in enumerate(arrays) if array.node in reached]
+
+
+def _holds_the_same(a: Any, b: Any) -> bool:
+    are_real = type(a) is type(b) is np.ndarray
+    return are_real and a.dtype == b.dtype and a.tobytes() == b.tobytes()

@@ -16,7 +16,7 @@ from typednn.graph.code import users_code
 from typednn.graph.tape import refuse
 from typednn.layers.protocol import HasForward, Layer
 from typednn.losses.mean import per_weight, weighted
-from typednn.losses.protocol import Loss
+from typednn.losses.protocol import HasAccuracy, Loss
 from typednn.ops.scan import scan
 from typednn.training.columns import as_one_row
 from typednn.training.data import Batch, Data, Reader, with_arrays
@@ -128,7 +128,7 @@ def evaluate(
 
 
 def score_names(loss: Loss, metrics: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(["loss", *["accuracy"] * hasattr(loss, "accuracy"), *metrics]))
+    return list(dict.fromkeys(["loss", *["accuracy"] * isinstance(loss, HasAccuracy), *metrics]))
 
 
 def try_out(model: Layer, loss: Loss, data: Data, rows: int) -> None:
@@ -198,7 +198,7 @@ def _scores(
 def _scores_of(model: Layer, loss: Loss, outputs: Any, batch: Batch) -> Scores:
     mean, cache = score(model, loss, outputs, batch.y, batch.mask, batch.sample_weight)
     scores = {"loss": (mean, cache.total_weight)}
-    if hasattr(loss, "accuracy"):
+    if isinstance(loss, HasAccuracy):
         weight = position_weight(model, batch.mask, batch.sample_weight)
         scores["accuracy"] = loss.accuracy(outputs, batch.y, weight)
     return scores

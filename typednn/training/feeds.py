@@ -1,5 +1,6 @@
 """Where an epoch's batches come from: data that is at hand, or a source that yields them."""
 
+import functools
 import math
 from collections.abc import Iterable, Iterator, Sized
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
@@ -7,8 +8,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 from typednn.core.annotations import Array
 from typednn.core.hints import signature_of
 from typednn.core.settings import require_count
-from typednn.core.structure import structure_of
+from typednn.core.structure import Structure, structure_of
 from typednn.engines.protocol import Engine, placement
+from typednn.layers.protocol import HasMinBatchSize
 from typednn.training import tables
 from typednn.training.data import Batch, Data, Reader
 from typednn.training.order import Order
@@ -197,15 +199,19 @@ def _length(batches: object) -> int:
         return 0
 
 
+@functools.lru_cache(maxsize=64)
+def _min_batch_size(layout: Structure) -> int:
+    classes: set[Any] = layout.classes
+    return max((x.min_batch_size for x in classes if isinstance(x, HasMinBatchSize)), default=1)
+
+
 def _cuts(
     data: Data, model: object, batch_size: int, piece_bytes: int
 ) -> Iterator[tuple[slice, tuple[int, int]]]:
     """For each run of equal batches, its rows, and the number and size of its batches."""
     layout = structure_of(model)
-    # A layer that needs several rows at once says so with a class attribute.
-    smallest = max(getattr(cls, "min_batch_size", 1) for cls in layout.classes)
     full, rest = divmod(data.rows, batch_size)
-    if full and 0 < rest < smallest:  # too few rows to stand alone join the batch before them
+    if full and 0 < rest < _min_batch_size(layout):  # these join the batch before them
         full, rest = full - 1, rest + batch_size
     parameters = sum(math.prod(leaf.shape) for leaf in layout.leaves)
     rows = min(piece_bytes // max(1, data.row_bytes), _PIECE_WORK // max(1, parameters))

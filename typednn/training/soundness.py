@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from typednn.core.calls import parts_of
 from typednn.core.hints import signature_of
 from typednn.core.memo import Memo
 from typednn.core.nodes import children, is_layer, walk
-from typednn.core.record import BUILT_IN_TYPES
 from typednn.core.structure import Structure, structure_of
 from typednn.core.tree import leaves
 from typednn.layers.activations import Sigmoid
+from typednn.layers.container import Container
 from typednn.layers.directions import IN_DOUBT, Bidirectional, LastStep
 from typednn.layers.dropout import Dropout
 from typednn.layers.pooling import GlobalAvgPool
@@ -20,7 +21,7 @@ from typednn.layers.reshaping import Flatten, Reshape
 from typednn.layers.sequential import Sequential
 from typednn.layers.softmax import Softmax
 from typednn.layers.structure import Concat, Frozen
-from typednn.layers.wiring import wired, wired_parts
+from typednn.layers.wiring import wired
 from typednn.losses.binary import BinaryCrossEntropy
 from typednn.losses.cross_entropy import CrossEntropy
 
@@ -84,8 +85,8 @@ def _require_known_directions(model: object) -> None:
     if not any(issubclass(cls, Bidirectional) for cls in structure_of(model).classes):
         return
     for path, holder in walk(model, "model"):
-        if is_layer(holder) and type(holder) not in BUILT_IN_TYPES and not hasattr(holder, "wired"):
-            told = [wired(part, None)[0] for part in wired_parts(holder)]
+        if is_layer(holder) and not isinstance(holder, Container):
+            told = [wired(part, None)[0] for _, part in parts_of(holder)]
             if any(isinstance(x, LastStep) and x.is_in_doubt for _, x in walk(told)):
                 raise ValueError(f"a LastStep in {path} ({type(holder).__name__}) {IN_DOUBT}")
 

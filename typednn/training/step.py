@@ -4,7 +4,8 @@ from typing import cast
 
 from typednn.core.annotations import Array, Bool, Float
 from typednn.core.errors import ShapeError
-from typednn.layers.protocol import backward, forward, output_mask
+from typednn.layers.calls import output_mask
+from typednn.layers.protocol import backward, forward
 from typednn.losses.protocol import Loss, LossCache
 from typednn.training.soundness import declared_weight, untrained_loss
 from typednn.training.state import Model, TrainState, apply_gradients, require_state

@@ -13,6 +13,7 @@ from typednn.core.record import replace
 from typednn.core.structure import structure_of
 from typednn.losses.cross_entropy import CrossEntropy
 from typednn.losses.mean import per_weight, spread
+from typednn.losses.protocol import HasTotalWeight
 from typednn.training.data import Batch, Data
 from typednn.training.feeds import Piece
 from typednn.training.state import BatchWeight, Model, TrainState
@@ -36,7 +37,7 @@ def _has_class_weight(loss: object) -> bool:
 def total_weight(model: object, loss: Any, batch: Batch) -> Any:
     """What the loss is a mean over, as far as that can be told without the model's outputs."""
     weight = position_weight(model, batch.mask, batch.sample_weight)
-    if hasattr(loss, "total_weight") and is_array(batch.y):
+    if isinstance(loss, HasTotalWeight) and is_array(batch.y):
         return loss.total_weight(batch.y, weight)
     if weight is None:
         return structure_of(batch).leaves[0].shape[0]

@@ -6,6 +6,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Hashable
+from typing import cast
 
 import numpy as np
 
@@ -116,11 +117,11 @@ class Program:
     def failure(self, arena: Array) -> BaseException:
         words = arena[:ALIGNMENT].view(np.int64)
         if words[Status.CHECK] == RAISED:
-            error = ctypes.cast(int(words[Status.VALUE]), ctypes.py_object).value
-            assert isinstance(error, BaseException)
+            address = int(words[Status.VALUE])
+            error = cast(BaseException, ctypes.cast(address, ctypes.py_object).value)
             return error.with_traceback(None)  # whose frames hold views of the arena
-        check = self._checks[words[Status.CHECK]]
-        return check.op.failure_from_bits(check, np.int64(words[Status.VALUE]))
+        check = self._checks[int(words[Status.CHECK])]
+        return check.op.failure_from_bits(check, words[Status.VALUE])
 
 
 _programs: weakref.WeakValueDictionary[Hashable, Program] = weakref.WeakValueDictionary()

@@ -5,8 +5,7 @@ from collections.abc import Callable
 
 from typednn.core import dims
 from typednn.core.dims import PartialShape, Size, is_run
-from typednn.mypy_plugin.rules.elementwise import elementwise
-from typednn.mypy_plugin.sizes import (
+from typednn.core.partial_shapes import (
     Mistake,
     Unsure,
     broadcast,
@@ -16,6 +15,7 @@ from typednn.mypy_plugin.sizes import (
     product,
     same_size,
 )
+from typednn.mypy_plugin.rules.elementwise import elementwise
 from typednn.mypy_plugin.values import Array, Value, is_closed, shape_of
 
 _TERM = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from typednn.core.dims import PartialShape
-from typednn.mypy_plugin.sizes import Unsure
+from typednn.core.partial_shapes import Unsure
 from typednn.mypy_plugin.values import (
     ANYTHING,
     Array,

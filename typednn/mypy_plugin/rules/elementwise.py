@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from typednn.mypy_plugin.sizes import Unsure, broadcast, locate
+from typednn.core.partial_shapes import Unsure, broadcast, locate
 from typednn.mypy_plugin.values import ANYTHING, Array, Class, Value, shape_of
 
 

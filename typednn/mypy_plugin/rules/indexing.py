@@ -3,7 +3,7 @@
 import functools
 
 from typednn.core.dims import PartialShape, Size, find_run
-from typednn.mypy_plugin.sizes import Mistake, Unsure, broadcast, count_axes
+from typednn.core.partial_shapes import Mistake, Unsure, broadcast, count_axes
 from typednn.mypy_plugin.values import ANYTHING, Array, Run, Value, is_integer
 
 

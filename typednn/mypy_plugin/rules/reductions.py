@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from typednn.core.dims import is_run
-from typednn.mypy_plugin.sizes import Unsure, locate
+from typednn.core.partial_shapes import Unsure, locate
 from typednn.mypy_plugin.values import Array, Value, shape_of
 
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 
 from typednn.core.dims import PartialShape, Size, is_run, show
-from typednn.mypy_plugin.sizes import (
+from typednn.core.partial_shapes import (
     Mistake,
     Unsure,
     broadcast,
