@@ -25,6 +25,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", metavar="ROW", help="such as cnn or lstm")
     parser.add_argument("--rounds", type=int, default=7, help="of which the median is taken")
     parser.add_argument("--seed", type=int, default=1, help="for the odd sizes and the drawn fits")
+    parser.add_argument("--seconds", type=float, default=1, help="that each drawn fit is to take")
     options = parser.parse_args()
     if unknown := set(options.tables) - set(TABLES):
         parser.error(f"no such table: {', '.join(sorted(unknown))}")

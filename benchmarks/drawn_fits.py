@@ -1,6 +1,6 @@
-"""Fits of every kind, drawn at random, each just long enough to take scikit-learn over a second.
+"""Fits of every kind, drawn at random, each just long enough to take scikit-learn over `--seconds`.
 
-That is where compiling is hardest to repay.
+Compiling is hardest to repay in a short fit.
 """
 
 import importlib
@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.estimators import LIBRARIES, in_a_new_process, median_seconds, text_matrix
 from benchmarks.report import ratio, row, table
 
-_FITS, _SECONDS = 40, 1.15
+_FITS = 40
 
 
 class Fit(NamedTuple):
@@ -103,25 +103,25 @@ def _seconds(library, fit, epochs):
     return time.perf_counter() - start
 
 
-def _epochs(fit):
+def _epochs(fit, seconds):
     epochs = math.ceil(0.3 / fit.rough_epoch_seconds())
     for _ in range(2):
-        epochs = math.ceil(epochs * _SECONDS / _seconds(LIBRARIES[0], fit, epochs))
+        epochs = math.ceil(epochs * 1.15 * seconds / _seconds(LIBRARIES[0], fit, epochs))
     return epochs
 
 
 def drawn_fits(options) -> None:
-    """the estimators on random fits of about a second"""
+    """the estimators on random fits, by default of about a second"""
     title = f"Drawn fits (seed {options.seed}), in seconds, compiling included"
     table(title, "number", "fit", "epochs", "scikit-learn", "typednn", "ratio")
-    ratios = []
+    ratios, target = [], 1 if options.seconds >= 5 else 0.7
     for number in map(int, options.only or range(_FITS)):
         fit = _draw(np.random.default_rng([options.seed, number]))
-        epochs = in_a_new_process(_epochs, fit)
+        epochs = in_a_new_process(_epochs, fit, options.seconds)
         rounds = options.rounds if options.only else min(options.rounds, 3)
         theirs, ours = median_seconds(rounds, _seconds, fit, epochs)
         ratios.append(theirs / ours)
-        row(number, fit, epochs, f"{theirs:.2f}", f"{ours:.2f}", ratio(ratios[-1], 1))
+        row(number, fit, epochs, f"{theirs:.2f}", f"{ours:.2f}", ratio(ratios[-1], target))
     quartiles = map(ratio, np.quantile(ratios, [0, 0.25, 0.5, 0.75, 1]))
     table("Their ratios", "lowest", "lower quartile", "median", "upper quartile", "highest")
     row(*quartiles)

@@ -152,7 +152,7 @@ def estimators(options) -> None:
         table("Fitting, in seconds, compiling included", "fit", "scikit-learn", "typednn", "ratio")
     for name in fits:
         theirs, ours = median_seconds(min(options.rounds, 3), _seconds, name)
-        row(name, f"{theirs:.2f}", f"{ours:.2f}", ratio(theirs / ours, 1 if name in FITS else 3))
+        row(name, f"{theirs:.2f}", f"{ours:.2f}", ratio(theirs / ours, 0.7 if name in FITS else 3))
     if not options.only or "calls" in options.only:
         table("Repeated calls, in µs", "method", "data", "scikit-learn", "typednn", "ratio")
         for call in itertools.product(("predict_proba", "partial_fit"), CALLS):

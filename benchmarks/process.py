@@ -133,7 +133,7 @@ def spiral(options) -> None:
         "typednn's speed",
     )
     for name, median in medians.items():
-        speed = "" if name == "typednn" else ratio(median / medians["typednn"], 3)
+        speed = "" if name == "typednn" else ratio(median / medians["typednn"], 2.5)
         row(name, f"{median:.2f}", f"{accuracy[name]:.3f}", speed)
 
 

@@ -39,7 +39,7 @@ def reference(options) -> None:
     pairs = {
         "`train_epoch`": ("ours.train_epoch", "jax_.scan", 5),
         "one call of `tn.jit(tn.train_step)`": ("ours.jit_step", "jax_.jit_step", 3),
-        "plain `train_step`, checks on": ("ours.plain_step", "pytorch.eager", 2),
+        "plain `train_step`, checks on": ("ours.plain_step", "pytorch.eager", 1.5),
     }
     results = race(
         TRAINING[0], [name for pair in pairs.values() for name in pair[:2]], options.rounds

@@ -2,6 +2,7 @@
 
 import cProfile
 import dataclasses
+import inspect
 import sys
 from typing import TYPE_CHECKING, ClassVar
 
@@ -88,7 +89,7 @@ def test_a_profiler_sees_a_summary_and_is_left_in_place():
         before = sys.getprofile()
         tn.summary(nested(Gain(ones(3))), X)
         assert sys.getprofile() is before
-    assert Pair.forward.__wrapped__.__code__ in [entry.code for entry in profile.getstats()]
+    assert inspect.unwrap(Pair.forward).__code__ in [entry.code for entry in profile.getstats()]
 
 
 def test_only_array_annotations_are_checked_without_asking():

@@ -4,8 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from types import MethodType
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from typednn.core.nodes import children, is_layer, path_to
 
@@ -13,34 +12,22 @@ R = TypeVar("R")
 
 Observer: TypeAlias = Callable[["Call", Any], object]  # of a call that has ended, and its result
 
-_innermost: ContextVar["Call | None"] = ContextVar("typednn.call", default=None)
-_observer: ContextVar[Observer | None] = ContextVar("typednn.observer", default=None)
+
+class _Now:
+    """In a class, since cloudpickle copies the globals of a function in a script's class."""
+
+    call: ContextVar["Call | None"] = ContextVar("typednn.call", default=None)
+    observer: ContextVar[Observer | None] = ContextVar("typednn.observer", default=None)
 
 
-class Call:
-    """`owner.method(*args)`, which is under way within a `with` block."""
+class Call(NamedTuple):
+    """`owner.method(*args)`."""
 
-    __slots__ = ("_token", "args", "called", "caller", "method", "owner", "turn")
-
-    def __init__(self, owner: Any, method: str, args: tuple[Any, ...]) -> None:
-        self.owner, self.method, self.args = owner, method, args
-        self.caller = caller = _innermost.get()
-        self.called: list[object] = []  # the owners of the calls that it has made
-        self.turn = len(caller.called) if caller else 0
-
-    def __enter__(self) -> "Call":
-        if self.caller:
-            self.caller.called.append(self.owner)
-        self._token = _innermost.set(self)
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        _innermost.reset(self._token)
-
-    def returning(self, result: R) -> R:
-        if observer := _observer.get():
-            observer(self, result)
-        return result
+    owner: Any
+    method: str
+    args: tuple[Any, ...]
+    caller: "Call | None"
+    finished: list[object]  # the owners of the calls that it has made so far
 
     def outwards(self) -> Iterator["Call"]:
         """Itself, and then each call that it is within."""
@@ -54,7 +41,7 @@ class Call:
             return caller.path_in(tree)
         places = [x for x, part in parts_of(caller and caller.owner) if part is self.owner]
         if caller and places and (start := caller.path_in(tree)) is not None:
-            earlier = sum(owner is self.owner for owner in caller.called[: self.turn])
+            earlier = sum(owner is self.owner for owner in caller.finished)
             return start + places[:: -1 if self.method == "backward" else 1][earlier % len(places)]
         return path_to(tree, self.owner)
 
@@ -67,46 +54,68 @@ def parts_of(node: object, path: str = "") -> Iterator[tuple[str, Any]]:
 
 def running() -> list[Call]:
     """Innermost first."""
-    call = _innermost.get()
+    call = _Now.call.get()
     return list(call.outwards()) if call else []
 
 
 @contextlib.contextmanager
 def observing(observer: Observer) -> Iterator[None]:
-    token = _observer.set(observer)
+    token = _Now.observer.set(observer)
     try:
         yield
     finally:
-        _observer.reset(token)
+        _Now.observer.reset(token)
 
 
-class Announced:
-    """A method whose every run is a `Call`.
+def announced(function: Callable[..., R], method: str) -> Callable[..., R]:
+    """A method whose every run is a `Call`."""
 
-    It is no function, since IPython's autoreload would swap a function's code but not its globals.
-    """
+    @functools.wraps(function)
+    def call_announced(owner: object, /, *args: Any, **kwargs: Any) -> R:
+        innermost = _Now.call
+        call = tuple.__new__(Call, (owner, method, args, caller := innermost.get(), []))
+        token = innermost.set(call)
+        try:
+            result = function(owner, *args, **kwargs)
+            if observer := _Now.observer.get():
+                observer(call, result)
+        finally:
+            innermost.reset(token)
+        if caller:
+            caller.finished.append(owner)
+        return result
 
-    __wrapped__: Callable[..., Any]
-
-    def __init__(self, function: Callable[..., Any], method: str) -> None:
-        functools.update_wrapper(self, function)
-        self.method = method
-
-    def __get__(self, owner: object, cls: type | None = None) -> Callable[..., Any]:
-        return self if owner is None else MethodType(self, owner)
-
-    def __call__(self, owner: object, /, *args: Any, **kwargs: Any) -> Any:
-        with Call(owner, self.method, args) as call:
-            return call.returning(self.__wrapped__(owner, *args, **kwargs))
+    return call_announced
 
 
-def call_method(owner: object, method: str, *args: Any) -> Any:
-    """A `Call` even if `@record` has not seen the method, as in a plain dataclass."""
-    bound = getattr(owner, method)
-    if type(getattr(bound, "__func__", None)) is Announced:
-        return bound(*args)
-    with Call(owner, method, args) as call:
-        return call.returning(bound(*args))
+def is_announced(function: object) -> bool:
+    return getattr(getattr(function, "__code__", None), "co_name", "") == "call_announced"
+
+
+class Reloadable:
+    """A method that is no function: IPython's autoreload would give a wrapper the new code of what
+    it wraps, but leave it the wrong globals."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.__wrapped__ = function
+
+    def __get__(self, owner: object, cls: type | None = None) -> Any:
+        return self.__wrapped__.__get__(owner, cls)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.__wrapped__(*args, **kwargs)
+
+
+def method_of(owner: object, name: str) -> Callable[..., Any]:
+    """Announced even if `@record` has not seen it, as in a plain dataclass."""
+    bound: Callable[..., Any] = getattr(owner, name)
+    if is_announced(bound):
+        return bound
+    return functools.partial(announced(lambda _, *args: bound(*args), name), owner)
+
+
+def is_observed() -> bool:
+    return _Now.observer.get() is not None
 
 
 def describe_layer(layer: object) -> str:
@@ -119,7 +128,9 @@ def layer_path(layer: object) -> str | None:
     """Of one that is running, or has just returned."""
     calls = running()
     if (call := next((call for call in calls if call.owner is layer), None)) is None:
-        call = Call(layer, calls[0].method if calls else "", ())
-        call.turn -= 1
+        if not calls:
+            return None
+        caller = calls[0]._replace(finished=calls[0].finished[:-1])
+        call = Call(layer, caller.method, (), caller, [])
     roots = [outer.owner for outer in calls[::-1] if is_layer(outer.owner)]
     return next((f"model{path}" for root in roots if (path := call.path_in(root))), None)

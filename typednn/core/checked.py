@@ -3,11 +3,15 @@
 import functools
 import inspect
 import re
+import string
 import typing
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, ParamSpec, TypeVar, cast
+
+import numpy as np
 
 from typednn.core.calls import describe_layer
+from typednn.core.generate import define
 from typednn.core.hints import (
     alternatives,
     annotations_of,
@@ -18,7 +22,7 @@ from typednn.core.hints import (
 )
 from typednn.core.memo import Memo
 from typednn.core.nodes import is_layer
-from typednn.core.signature import signature, signatures
+from typednn.core.signature import NUMPY_SCALARS, SETTINGS, signature
 from typednn.core.switch import checks_enabled
 from typednn.core.verify import Item, verify_call
 
@@ -26,11 +30,46 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
+# The wrapper has the function's own parameters: passing on *args takes longer than the check.
+# Its own names have an underscore at each end, so that they hide no parameter. It looks the
+# function up at each call, as IPython's autoreload replaces `__wrapped__`.
+_WRAPPER = string.Template("""
+def call_checked($parameters):
+    _function_ = _wrapper_.__wrapped__
+    if $lacks_cache:
+        _require_cache_(self)
+    if not _checks_enabled_()$or_needless:
+        return _function_($arguments)
+    _key_ = ($signatures)
+    _expected_ = _passed_.get(_key_)
+    if _expected_ is None:
+        _verify_(_function_, ($values))
+    _result_ = _function_($arguments)
+    if _type_(_result_) is _tuple_ and _len_(_result_) == 2:
+        _first_, _second_ = _result_
+        _found_ = None, $first, $second
+    else:
+        _found_ = $result
+    if _found_ != _expected_:
+        if (_key_, _found_) not in _passed_:  # a trace gives arrays where NumPy gives scalars
+            _verify_(_function_, ($values), _result_)
+            _passed_.remember((_key_, _found_), True)
+        _passed_.remember(_key_, _found_)
+    return _result_""")
+
+_SIGNATURE = string.Template("""(
+        ($x.shape, $x.dtype) if (_kind_ := _type_($x)) is _ndarray_
+        else _getattr_($x, "_signature", None)
+        or ((_kind_, $x) if _kind_ in _SETTINGS_
+            else _kind_ if _kind_ in _SCALARS_
+            else _signature_($x)))""")
+
+
 def checked(function: Callable[P, R]) -> Callable[P, R]:
     """Check the arguments, the result and the fields of their records on every call.
 
     All share one set of dimension names. A combination of types, shapes and dtypes that has passed
-    once is remembered, so a repeated call costs a microsecond or two.
+    once is remembered, so a repeated call costs about a microsecond.
     """
     if not inspect.isfunction(function):
         raise TypeError(
@@ -49,31 +88,41 @@ def with_arrays_checked(function: Callable[P, R]) -> Callable[P, R]:
 
 def _checking(function: Callable[P, R], *, arrays_only: bool) -> Callable[P, R]:
     note_local_names(function)
-    names = list(signature_of(function).parameters)
-    is_backward = function.__name__ == "backward" and names[:1] == ["self"] and not arrays_only
-    cache_name = names[1] if is_backward and len(names) > 1 else None
-    passed: Memo[Hashable, Hashable] = Memo()  # the signature of a result, by those of arguments
+    parameters = signature_of(function).parameters.values()
+    helpers = {
+        "passed": Memo(),
+        "verify": functools.partial(_verify, arrays_only),
+        "annotates_arrays": _annotates_arrays,
+        "ndarray": np.ndarray,
+        "SETTINGS": SETTINGS,
+        "SCALARS": NUMPY_SCALARS,
+    } | {
+        helper.__name__: helper
+        for helper in (require_cache, checks_enabled, signature, type, tuple, len, getattr)
+    }
+    source = _wrapper_source(function.__name__, list(parameters), arrays_only)
+    wrapper = define(source, {f"_{name}_": helper for name, helper in helpers.items()})
+    wrapper.__globals__["_wrapper_"] = wrapper
+    optional = [p for p in parameters if p.default is not p.empty]
+    wrapper.__defaults__ = tuple(p.default for p in optional if p.kind is not p.KEYWORD_ONLY)
+    wrapper.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is p.KEYWORD_ONLY}
+    functools.update_wrapper(wrapper, function)
+    return cast(Callable[P, R], wrapper)
 
-    @functools.wraps(function)
-    def call_checked(*args: Any, **kwargs: Any) -> Any:
-        function = call_checked.__wrapped__  # which IPython's autoreload replaces
-        if cache_name and (args[1] if len(args) > 1 else kwargs.get(cache_name, ())) is None:
-            require_cache(args[0])
-        if not checks_enabled() or (arrays_only and not _annotates_arrays(function)):
-            return function(*args, **kwargs)
-        key = (signatures(args), signature(kwargs), None) if kwargs else signatures(args)
-        expected = passed.get(key)
-        if expected is None:
-            _verify(function, arrays_only, args, kwargs)
-        result = function(*args, **kwargs)
-        if (found := signature(result)) != expected:
-            if (key, found) not in passed:  # a trace gives arrays where NumPy gives scalars
-                _verify(function, arrays_only, args, kwargs, result)
-                passed.remember((key, found), True)
-            passed.remember(key, found)
-        return result
 
-    return call_checked
+def _wrapper_source(name: str, parameters: list[inspect.Parameter], arrays_only: bool) -> str:
+    bare = [inspect.Parameter(p.name, p.kind) for p in parameters]
+    names = [p.name for p in bare]
+    is_backward = name == "backward" and names[:1] == ["self"] and len(names) > 1
+    return _WRAPPER.substitute(
+        parameters=str(inspect.Signature(bare))[1:-1],
+        arguments=", ".join(f"{p}={p}" if p.kind is p.KEYWORD_ONLY else str(p) for p in bare),
+        values="".join(f"{x}, " for x in names),
+        lacks_cache=f"{names[1]} is None" if is_backward and not arrays_only else "False",
+        or_needless=" or not _annotates_arrays_(_function_)" * arrays_only,
+        signatures="".join(_SIGNATURE.substitute(x=x) + "," for x in names),
+        **{x: _SIGNATURE.substitute(x=f"_{x}_") for x in ("first", "second", "result")},
+    )
 
 
 def require_cache(layer: Any) -> None:
@@ -104,17 +153,12 @@ def _annotates_arrays(function: Any) -> bool:
     return any(has_array(_loose_hint(function, name)) for name in annotations_of(function))
 
 
-def _verify(function: Any, arrays_only: bool, args: Any, kwargs: Any, *result: Any) -> None:
-    try:
-        bound = signature_of(function).bind(*args, **kwargs)
-    except TypeError:  # the call itself says so better
-        return
-    bound.apply_defaults()
-    nearby = [*bound.arguments.values(), *result]
+def _verify(arrays_only: bool, function: Any, values: tuple[Any, ...], *result: Any) -> None:
+    nearby = [*values, *result]
     read = _loose_hint if arrays_only else hint_of
     owner, items = None, []
-    for name, value in bound.arguments.items():
-        kind, hint = bound.signature.parameters[name].kind, read(function, name, nearby)
+    for (name, parameter), value in zip(signature_of(function).parameters.items(), values):
+        kind, hint = parameter.kind, read(function, name, nearby)
         if name == "self" and hasattr(value, "__dataclass_fields__"):
             owner = value
         elif kind is inspect.Parameter.VAR_POSITIONAL:

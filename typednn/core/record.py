@@ -3,17 +3,18 @@
 import dataclasses
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, Literal, TypeAlias, TypeVar, cast, dataclass_transform, get_args
+from typing import Any, Literal, TypeAlias, TypeVar, dataclass_transform, get_args
 
 import numpy as np
 
-from typednn.core.calls import Announced
+from typednn.core.calls import Reloadable, announced, is_announced
 from typednn.core.checked import with_arrays_checked
 from typednn.core.hints import note_local_names
 from typednn.core.memo import Memo
 from typednn.core.nodes import children, is_array
-from typednn.core.seal import intern, seal
+from typednn.core.seal import intern, sealer
 from typednn.core.signature import signature
 from typednn.core.verify import advise_init
 
@@ -62,6 +63,8 @@ def record(cls: type[T]) -> type[T]:
     dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
     made._field_names = tuple(f.name for f in dataclasses.fields(made))
     made._array_fields = {}
+    made._seal = sealer(made._field_names)
+    made._seal.__defaults__ = _last_defaults(made)  # for pickles from before those fields
     made.__init__ = functools.update_wrapper(_initializer(made, "__init__" in own), made.__init__)
     methods = {"__eq__": _equal, "__hash__": _hash, "__repr__": _repr, "__reduce__": _reduce}
     for name, method in methods.items():
@@ -70,23 +73,30 @@ def record(cls: type[T]) -> type[T]:
     is_ours = cls.__module__.startswith("typednn.")  # the kit says `@checked` where it means it
     for name in ("forward", "backward", "__call__"):
         found = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
-        if inspect.isfunction(found) and name not in made._field_names:
-            setattr(cls, name, Announced(found if is_ours else with_arrays_checked(found), name))
+        if inspect.isfunction(found) and not is_announced(found) and name not in made._field_names:
+            run = announced(found if is_ours else with_arrays_checked(found), name)
+            setattr(cls, name, run if is_ours else Reloadable(run))
     if is_ours:
         BUILT_IN[cls.__name__] = cls
         BUILT_IN_TYPES.add(cls)
     return cls
 
 
+def _last_defaults(cls: Any) -> tuple[Any, ...]:
+    defaults = [f.default for f in reversed(dataclasses.fields(cls))]
+    return tuple(itertools.takewhile(lambda x: x is not dataclasses.MISSING, defaults))[::-1]
+
+
 def _initializer(cls: Any, is_handwritten: bool) -> Callable[..., None]:
     names, set_fields = cls._field_names, cls.__init__
     has_factory = any(f.default_factory is not dataclasses.MISSING for f in dataclasses.fields(cls))
     does_more = is_handwritten or has_factory or hasattr(cls, "__post_init__")
-    count = len(names) if not does_more and cls.__match_args__ == names else None
+    if not does_more and cls.__match_args__ == names:
+        seal = sealer(names)  # much quicker by itself than after a frozen dataclass's `__init__`
+        seal.__defaults__ = set_fields.__defaults__
+        return seal
 
     def initialize(self: Any, /, *args: Any, **kwargs: Any) -> None:
-        if len(args) == count and not kwargs:
-            return seal(self, args)  # much quicker than after a frozen dataclass's `__init__`
         try:
             set_fields(self, *args, **kwargs)
         except TypeError as error:
@@ -97,21 +107,16 @@ def _initializer(cls: Any, is_handwritten: bool) -> Callable[..., None]:
                 f"{cls.__name__} sets {min(extra)!r}, which is not one of its fields, so "
                 "copies would lose it: declare it, with dataclasses.field(init=False)"
             )
-        seal(self, [getattr(self, name) for name in self._field_names])
+        self._seal(*[getattr(self, name) for name in self._field_names])
 
     return initialize
 
 
 def assemble(cls: type[T], values: Iterable[Any]) -> T:
-    """Build a record from the values of its fields, without running `__post_init__`.
-
-    The last may be left to their defaults, as in a pickle from before they existed.
-    """
-    made: Any = object.__new__(cls)
-    if len(values := list(values)) < len(made._field_names):
-        values += [f.default for f in dataclasses.fields(made)[len(values) :]]
-    seal(made, values)
-    return cast(T, made)
+    """Build a record from the values of all its fields, without running `__post_init__`."""
+    made = object.__new__(cls)
+    cls._seal(made, *values)  # type: ignore[attr-defined]
+    return made
 
 
 def assemble_marked(cls: type[T], values: Iterable[Any], mark: int) -> T:

@@ -1,11 +1,17 @@
-"""Filling a new record: freeze its values, work out its signature, and check that if it is new."""
+"""Filling a new record: freeze its values, work out its signature, and check that if it is new.
 
-from collections.abc import Hashable, Iterable
+A training step builds a dozen records, so each class gets straight-line code for its own fields.
+"""
+
+import functools
+import string
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from numpy import ndarray
 
 from typednn.core.freeze import FrozenDict, freeze, freeze_array, freeze_scalar
+from typednn.core.generate import define
 from typednn.core.hints import alternatives, hint_of, is_array_hint
 from typednn.core.signature import NUMPY_SCALARS, SETTINGS, Signature, interned, signature
 from typednn.core.switch import checks_enabled
@@ -13,28 +19,50 @@ from typednn.core.verify import verify_record
 
 _EMPTY = FrozenDict(), signature(FrozenDict())
 
+_FIELD = string.Template("""
+    _kind = type(value$i)
+    if _kind is ndarray:
+        value$i = freeze_array(value$i)
+        _part$i = value$i.shape, value$i.dtype
+    elif _kind in SETTINGS:
+        _part$i = _kind, value$i
+    elif type(_part$i := getattr(value$i, "_signature", None)) is not Signature:
+        value$i, _part$i = frozen(_self, name$i, value$i)
+    _fields[name$i] = value$i""")
 
-def seal(record: Any, values: Iterable[Any]) -> None:
-    """A training step builds a dozen records, so the usual kinds of value are inline."""
-    fields = record.__dict__
-    key: list[Any] = [type(record)]
-    for name, value in zip(record._field_names, values):
-        kind = type(value)
-        if kind is ndarray:
-            value = freeze_array(value)
-            part: Any = value.shape, value.dtype
-        elif kind in SETTINGS:
-            part = kind, value
-        elif type(part := getattr(value, "_signature", None)) is not Signature:
-            value, part = _frozen(record, name, value)
-        fields[name] = value
-        key.append(part)
-    known = fields["_signature"] = intern(tuple(key))
-    if not known.verified and checks_enabled():
-        verify_record(record)
-        if hasattr(record, "check_shapes"):
-            record.check_shapes()
-        known.verified = True
+_SEAL = string.Template("""
+def seal(_self, $values):
+    _fields = _self.__dict__$each_field
+    _known = _fields["_signature"] = intern((type(_self), $parts))
+    if not _known.verified:
+        check(_self, _known)""")
+
+
+@functools.cache
+def _source(fields: int) -> str:
+    return _SEAL.substitute(
+        values=", ".join(f"value{i}" for i in range(fields)),
+        parts=", ".join(f"_part{i}" for i in range(fields)),
+        each_field="".join(_FIELD.substitute(i=i) for i in range(fields)),
+    )
+
+
+def sealer(names: tuple[str, ...]) -> Callable[..., None]:
+    """A function of an empty record and one value for each of `names`."""
+    scope = {f"name{i}": name for i, name in enumerate(names)} | {
+        "ndarray": ndarray,
+        "SETTINGS": SETTINGS,
+        "Signature": Signature,
+        "freeze_array": freeze_array,
+        "frozen": _frozen,
+        "intern": intern,
+        "check": _check,
+    }
+    seal: Callable[..., None] = define(_source(len(names)), scope)
+    # Naming the parameters last lets all classes with this many fields share one compilation.
+    code = seal.__code__
+    seal.__code__ = code.replace(co_varnames=("_self", *names, *code.co_varnames[len(names) + 1 :]))
+    return seal
 
 
 def intern(key: tuple[Hashable, ...]) -> Signature:
@@ -62,3 +90,11 @@ def _holds_array(record: Any, name: str) -> bool:
         is_setting = {bool, int, float, str} & set(members)
         known[name] = any(map(is_array_hint, members)) or not is_setting
     return known[name]
+
+
+def _check(record: Any, known: Signature) -> None:
+    if checks_enabled():
+        verify_record(record)
+        if hasattr(record, "check_shapes"):
+            record.check_shapes()
+        known.verified = True

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from typednn.core.annotations import Shape
-from typednn.core.calls import running
+from typednn.core.calls import observing, running
 from typednn.core.nodes import is_layer, walk
 from typednn.core.tree import leaves
 from typednn.graph.capture import capture
@@ -91,7 +91,8 @@ def trace(
 
     def run(state: TrainState[Model], x: object, y: object, options: dict[str, object]) -> None:
         traced.append(state)
-        step(state, x, y, **options)
+        with observing(lambda *_: None):  # so that each array's update is a call too
+            step(state, x, y, **options)
 
     graph = capture(run, state, x, y, options, note=lambda: _note(traced[0])).graph
     return Trace(tuple(_rows(graph.nodes)))

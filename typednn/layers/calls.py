@@ -1,10 +1,13 @@
-"""The one way in which a layer calls another, with the guards on what a user's layer does."""
+"""The one way in which a layer calls another.
+
+The kit's layers write to no argument and return what they should. Any other is guarded.
+"""
 
 from collections.abc import Iterator
-from typing import Any, NoReturn, Protocol, TypeAlias, cast, runtime_checkable
+from typing import Any, NoReturn, Protocol, TypeAlias, runtime_checkable
 
 from typednn.core.annotations import Array
-from typednn.core.calls import call_method, describe_layer, layer_path, parts_of, running
+from typednn.core.calls import describe_layer, layer_path, method_of, parts_of, running
 from typednn.core.dims import PartialShape
 from typednn.core.errors import ShapeError
 from typednn.core.gradients import PURE
@@ -37,9 +40,9 @@ def output_mask(layer: object, mask: Array | None) -> Array | None:
 def forward_part(layer: Any, name: str | int | None, x: Any, ctx: Context) -> _Pair:
     """`layer.forward`, whose random draws are those of the part with this `name`, if it has one."""
     ctx = ctx if name is None else ctx.child(name)
-    if _is_trusted(layer):
-        return cast(_Pair, layer.forward(x, ctx))
-    result = call_method(layer, "forward", _copied(x), ctx)
+    if type(layer) in BUILT_IN_TYPES:
+        return layer.forward(x, ctx)  # type: ignore[no-any-return]
+    result = method_of(layer, "forward")(_copied(x), ctx)
     y, cache = _pair(layer, "forward must return (output, cache)", result)
     if ctx.mask is not None:
         _require_same_positions(layer, ctx.mask, x, y)
@@ -47,9 +50,9 @@ def forward_part(layer: Any, name: str | int | None, x: Any, ctx: Context) -> _P
 
 
 def backward_part(layer: Any, cache: Any, grad: Any) -> _Pair:
-    if _is_trusted(layer):
-        return cast(_Pair, layer.backward(cache, grad))
-    result = call_method(layer, "backward", cache, _copied(grad))
+    if type(layer) in BUILT_IN_TYPES:
+        return layer.backward(cache, grad)  # type: ignore[no-any-return]
+    result = method_of(layer, "backward")(cache, _copied(grad))
     rule = "backward must return (the input's gradient, a layer of gradients)"
     grad_x, grads = _pair(layer, rule, result)
     _require_gradients(layer, grads)
@@ -59,11 +62,6 @@ def backward_part(layer: Any, cache: Any, grad: Any) -> _Pair:
 def context_after(layer: object, ctx: Context) -> Context:
     """For the layer that takes this one's output."""
     return ctx if ctx.mask is None else ctx.with_mask(output_mask(layer, ctx.mask))
-
-
-def _is_trusted(layer: object) -> bool:
-    """The kit's layers write to no argument, and return what they should."""
-    return type(layer) in BUILT_IN_TYPES
 
 
 def _require_gradients(layer: object, grads: object) -> None:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from typednn.core.annotations import Array, Float, Int
-from typednn.core.checked import checked
 from typednn.core.freeze import frozen_zeros
 from typednn.core.record import field, record
 from typednn.core.settings import require_range
@@ -46,7 +45,6 @@ class Adam(Arraywise[Moments]):
     def init_array(self, param: Array) -> Moments:
         return Moments(frozen_zeros(param), frozen_zeros(param))
 
-    @checked
     def update_array(
         self,
         param: Float[Array, "*shape"],
@@ -80,7 +78,6 @@ class AdamW(Arraywise[Moments]):
     def init_array(self, param: Array) -> Moments:
         return Moments(frozen_zeros(param), frozen_zeros(param))
 
-    @checked
     def update_array(
         self,
         param: Float[Array, "*shape"],

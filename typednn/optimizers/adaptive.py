@@ -3,7 +3,6 @@
 import numpy as np
 
 from typednn.core.annotations import Array, Float, Int
-from typednn.core.checked import checked
 from typednn.core.freeze import frozen_zeros
 from typednn.core.record import field, record
 from typednn.core.settings import require_range
@@ -44,7 +43,6 @@ class RMSProp(Arraywise[RunningSquare]):
             zeros, zeros if self.centered else None, zeros if self.momentum else None
         )
 
-    @checked
     def update_array(
         self,
         param: Float[Array, "*shape"],
@@ -86,7 +84,6 @@ class Adagrad(Arraywise[Array]):
     def init_array(self, param: Array) -> Array:
         return np.full_like(param, self.initial_accumulator_value)
 
-    @checked
     def update_array(
         self,
         param: Float[Array, "*shape"],

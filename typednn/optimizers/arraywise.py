@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 import numpy as np
 
 from typednn.core.annotations import Array, Float, Int
-from typednn.core.calls import call_method
+from typednn.core.calls import is_observed, method_of
 from typednn.core.dispatch import Symbolic
 from typednn.core.record import record
 from typednn.core.settings import require_range
@@ -84,12 +84,13 @@ class Arraywise(Generic[Slot]):
         rate: Any = self.lr(step.index) if callable(self.lr) else self.lr
         lr: Any = rate if hasattr(rate, "astype") else np.float64(rate)
         count, new_params, new_state = step.index + 1, {}, {}
+        update_array = method_of(self, "update_array") if is_observed() else self.update_array
         for path, param in params.items():
             if lr.dtype != param.dtype:
                 lr = lr.astype(param.dtype)
             slot: Any = state.get(path)
-            new_params[path], slot = call_method(
-                self, "update_array", param, grads[path], slot, lr, count, path in step.decayed
+            new_params[path], slot = update_array(
+                param, grads[path], slot, lr, count, path in step.decayed
             )
             if slot is not None:
                 new_state[path] = slot

@@ -3,7 +3,6 @@
 import numpy as np
 
 from typednn.core.annotations import Array, Float, Int
-from typednn.core.checked import checked
 from typednn.core.freeze import frozen_zeros
 from typednn.core.record import field, record
 from typednn.optimizers.arraywise import (
@@ -36,7 +35,6 @@ class Lion(Arraywise[Array]):
     def init_array(self, param: Array) -> Array:
         return frozen_zeros(param)
 
-    @checked
     def update_array(
         self,
         param: Float[Array, "*shape"],

@@ -6,7 +6,6 @@ from typing import Literal
 import numpy as np
 
 from typednn.core.annotations import Array, Float, Int
-from typednn.core.checked import checked
 from typednn.core.freeze import frozen_zeros
 from typednn.core.record import field, record
 from typednn.core.settings import require_count, require_range
@@ -56,7 +55,6 @@ class Muon(Arraywise[Array | Moments]):
         is_matrix = param.ndim > 1 and 1 < param.shape[-1] < param.size
         return zeros if is_matrix else Moments(zeros, zeros)
 
-    @checked
     def update_array(
         self,
         param: Float[Array, "*shape"],

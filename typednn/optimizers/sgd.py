@@ -1,7 +1,6 @@
 """Stochastic gradient descent."""
 
 from typednn.core.annotations import Array, Float, Int
-from typednn.core.checked import checked
 from typednn.core.freeze import frozen_zeros
 from typednn.core.record import field, record
 from typednn.core.settings import require_range
@@ -26,7 +25,6 @@ class SGD(Arraywise[Array | None]):
     def init_array(self, param: Array) -> Array | None:
         return frozen_zeros(param) if self.momentum else None
 
-    @checked
     def update_array(
         self,
         param: Float[Array, "*shape"],

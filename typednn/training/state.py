@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from typednn.core.annotations import Array, Bool, Float, Int, UInt32
-from typednn.core.calls import Call
+from typednn.core.calls import announced
 from typednn.core.errors import ShapeError
 from typednn.core.freeze import freeze, freeze_array
 from typednn.core.nodes import is_same_class, walk
@@ -157,10 +157,11 @@ def apply_gradients(
 
     `weight` is the batch's total weight, for optimizers that combine several batches.
     """
-    with Call(state, "apply_gradients", ()):  # for a trace to tell this phase
-        return _updated(state, grads, weight)
+    new_state: TrainState[Model] = _updated(state, grads, weight)
+    return new_state
 
 
+@functools.partial(announced, method="apply_gradients")  # for a trace to tell this phase
 def _updated(state: TrainState[Model], grads: Model, weight: Array | None) -> TrainState[Model]:
     layout = structure_of(state.model)
     roles, arrays = _roles(layout), layout.flatten(state.model)
