@@ -74,4 +74,4 @@ def test_without_matplotlib_the_error_says_what_to_install():
         except ImportError as error:
             print(error)
     """
-    assert "typednn[plot]" in run_python("-c", script)
+    assert "pip install matplotlib" in run_python("-c", script)

@@ -202,4 +202,4 @@ def test_the_import_says_what_to_install():
         except ImportError as error:
             print(error)
     """
-    assert 'pip install "typednn[onnx]"' in run_python("-c", script)
+    assert "pip install onnx" in run_python("-c", script)

@@ -233,7 +233,7 @@ def test_the_import_says_what_to_install():
         except ImportError as error:
             print(error)
     """
-    assert 'pip install "typednn[sklearn]"' in run_python("-c", script)
+    assert "pip install scikit-learn" in run_python("-c", script)
 
 
 @pytest.mark.filterwarnings("ignore:.* encountered in")

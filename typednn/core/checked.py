@@ -5,7 +5,7 @@ import inspect
 import re
 import string
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
@@ -17,6 +17,7 @@ from typednn.core.hints import (
     annotations_of,
     hint_of,
     is_array_hint,
+    loose_hint,
     note_local_names,
     signature_of,
 )
@@ -135,14 +136,6 @@ def require_cache(layer: Any) -> None:
         )
 
 
-def _loose_hint(function: Any, name: str, nearby: Iterable[object] = ()) -> Any:
-    """It may name what only a type checker imports."""
-    try:
-        return hint_of(function, name, nearby)
-    except (NameError, AttributeError, TypeError, SyntaxError):
-        return Any
-
-
 @functools.lru_cache(maxsize=1024)
 def _annotates_arrays(function: Any) -> bool:
     def has_array(hint: Any) -> bool:
@@ -150,12 +143,12 @@ def _annotates_arrays(function: Any) -> bool:
         inner = [arg for member in members for arg in typing.get_args(member)]
         return any(map(is_array_hint, members)) or any(map(has_array, inner))
 
-    return any(has_array(_loose_hint(function, name)) for name in annotations_of(function))
+    return any(has_array(loose_hint(function, name)) for name in annotations_of(function))
 
 
 def _verify(arrays_only: bool, function: Any, values: tuple[Any, ...], *result: Any) -> None:
     nearby = [*values, *result]
-    read = _loose_hint if arrays_only else hint_of
+    read = loose_hint if arrays_only else hint_of
     owner, items = None, []
     for (name, parameter), value in zip(signature_of(function).parameters.items(), values):
         kind, hint = parameter.kind, read(function, name, nearby)

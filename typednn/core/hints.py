@@ -97,6 +97,14 @@ def hint_of(owner: Any, name: str, nearby: Iterable[object] = ()) -> Any:
         ) from None
 
 
+def loose_hint(function: Any, name: str, nearby: Iterable[object] = ()) -> Any:
+    """Any, if it names what only a type checker imports, or a class that is defined later."""
+    try:
+        return hint_of(function, name, nearby)
+    except (NameError, AttributeError, TypeError, SyntaxError):
+        return Any
+
+
 def is_array_hint(hint: object) -> bool:
     return isinstance(hint, type) and issubclass(hint, AbstractArray)
 
@@ -114,15 +122,9 @@ def pattern_of(hint: Any) -> dims.Pattern | None:
     return dims.parse(hint.dim_str) if is_array_hint(hint) else None
 
 
-def forward_hints(layer: Any) -> tuple[str, Any, Any]:
-    """The name of a layer's input, and the annotations of its input and its output."""
+def forward_hints(layer: Any, argument: int = 0) -> tuple[str, Any, Any]:
+    """The name and the annotation of an argument of `forward`, and the annotation of its output."""
     forward = inspect.unwrap(type(layer).forward)
-    name = list(signature_of(forward).parameters)[1]
-
-    def hint(name: str) -> Any:
-        try:
-            return hint_of(forward, name, [layer])
-        except NameError:  # such as a cache class that is defined later; a checked call says so
-            return Any
-
-    return name, hint(name), (*typing.get_args(hint("return")), Any)[0]
+    name = [*signature_of(forward).parameters, "", ""][argument + 1]
+    taken, result = (loose_hint(forward, x, [layer]) for x in (name, "return"))
+    return name, taken, (*typing.get_args(result), Any)[0]

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias, TypeVar, dataclass_transform, get_ar
 import numpy as np
 
 from typednn.core.calls import Reloadable, announced, is_announced
-from typednn.core.checked import with_arrays_checked
+from typednn.core.checked import checked, with_arrays_checked
 from typednn.core.hints import note_local_names
 from typednn.core.memo import Memo
 from typednn.core.nodes import children, is_array
@@ -70,11 +70,12 @@ def record(cls: type[T]) -> type[T]:
     for name, method in methods.items():
         if name not in own:
             setattr(cls, name, method)
-    is_ours = cls.__module__.startswith("typednn.")  # the kit says `@checked` where it means it
+    is_ours = cls.__module__.startswith("typednn.")
     for name in ("forward", "backward", "__call__"):
         found = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
         if inspect.isfunction(found) and not is_announced(found) and name not in made._field_names:
-            run = announced(found if is_ours else with_arrays_checked(found), name)
+            check = checked if is_ours and name != "__call__" else with_arrays_checked
+            run = announced(check(found), name)
             setattr(cls, name, run if is_ours else Reloadable(run))
     if is_ours:
         BUILT_IN[cls.__name__] = cls

@@ -28,6 +28,11 @@ def require_range(
     raise ValueError(f"{name} must be at least {low} and {upper}, not {value!r}")
 
 
+def require_positive(name: str, value: object) -> None:
+    if not (isinstance(value, numbers.Real) and 0 < float(value) < math.inf):
+        raise ValueError(f"{name} must be above 0 and finite, not {value!r}")
+
+
 def parameter_dtype(dtype: DTypeLike) -> DType:
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float32 or float64, not {np.dtype(dtype)}")

@@ -12,8 +12,6 @@ from typednn.graph.capture import Captured
 
 Engine: TypeAlias = Literal["native", "numpy", "jax"]
 
-_BACKENDS = {"native": "native.backend"}  # so that its parts load without its planner
-
 
 class Placement(NamedTuple):
     """Where an engine runs."""
@@ -60,9 +58,7 @@ def require_engine(engine: object) -> None:
 def backend(engine: Engine) -> Backend:
     """Engines load on first use, as their libraries are slow to import."""
     with no_fork, without_collecting():
-        module: Backend = importlib.import_module(
-            f"typednn.engines.{_BACKENDS.get(engine, engine)}"
-        )
+        module: Backend = importlib.import_module(f"typednn.engines.{engine}")
     return module
 
 

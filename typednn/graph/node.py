@@ -3,7 +3,9 @@
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, TypeAlias
+
+from typing_extensions import TypeVar
 
 from typednn.core.annotations import DType, Shape
 from typednn.core.errors import TraceError
@@ -17,6 +19,7 @@ class Primitive:
 
     name: str
     is_view: ClassVar[bool] = False
+    adds_up: ClassVar[bool] = False  # whether it is a sum over the axes that its result lacks
 
     def run(self, node: "Node", *args: Any) -> Any:
         """What it means, in NumPy."""
@@ -26,11 +29,6 @@ class Primitive:
         """How its axes map. Along those with one label, a part of the result needs only that part
         of each argument. None, for an axis or for them all, promises nothing."""
         return None
-
-    @property
-    def adds_up(self) -> bool:
-        """Whether the results for the parts of an axis that the result lacks can be added."""
-        return False
 
     def elements(self, node: "Node") -> int:
         """Its cost: the elements that it passes over."""
@@ -45,12 +43,7 @@ class Primitive:
         raise TraceError(f"typednn has no gradient for {self.name}")
 
 
-if TYPE_CHECKING:
-    import typing_extensions
-
-    Op = typing_extensions.TypeVar("Op", bound=Primitive, default=Primitive, covariant=True)
-else:
-    Op = TypeVar("Op")  # defaults need Python 3.13
+Op = TypeVar("Op", bound=Primitive, default=Primitive, covariant=True)
 
 
 @dataclass(eq=False, slots=True, repr=False)

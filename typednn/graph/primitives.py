@@ -28,7 +28,7 @@ PRIMITIVES: dict[str, type[Primitive]] = {}
 
 @dataclass_transform(eq_default=False)
 def entry(*names: str) -> Callable[[Entry], Entry]:
-    """A family of primitives has several names, and a field `name`."""
+    """A family of primitives has several names, and a field `name`. A base class has none."""
 
     def enter(cls: Entry) -> Entry:
         if len(names) == 1:
@@ -123,7 +123,7 @@ class Reduce(Primitive):
     keepdims: bool
 
     @property
-    def adds_up(self) -> bool:
+    def adds_up(self) -> bool:  # type: ignore[override]
         return self.name == "sum"
 
     def run(self, node: Node, *args: Any) -> Any:
@@ -143,10 +143,7 @@ class Reduce(Primitive):
 class Einsum(Primitive):
     letters: tuple[str, str, str]  # of its two arguments and its result
     spelling: str  # how the user wrote it
-
-    @property
-    def adds_up(self) -> bool:
-        return True
+    adds_up = True
 
     def run(self, node: Node, *args: Any) -> Any:
         return np.einsum("{},{}->{}".format(*self.letters), *args, optimize=True)
@@ -219,27 +216,26 @@ class Pad(Primitive):
         return _labels_apart_from(node)
 
 
-@entry("concatenate")
-class Concatenate(Primitive):
+@entry()
+class AlongAxis(Primitive):
     axis: int
-
-    def run(self, node: Node, *args: Any) -> Any:
-        return np.concatenate(args, self.axis)
 
     def labels(self, node: Node) -> Labels:
         return _labels_apart_from(node, self.axis)
 
 
+@entry("concatenate")
+class Concatenate(AlongAxis):
+    def run(self, node: Node, *args: Any) -> Any:
+        return np.concatenate(args, self.axis)
+
+
 @entry("sort")
-class Sort(Primitive):
-    axis: int
+class Sort(AlongAxis):
     stable: bool
 
     def run(self, node: Node, *args: Any) -> Any:
         return np.sort(args[0], self.axis, stable=self.stable)
-
-    def labels(self, node: Node) -> Labels:
-        return _labels_apart_from(node, self.axis)
 
 
 @entry("take")
@@ -258,14 +254,9 @@ class Take(Primitive):
 
 
 @entry("take_along_axis")
-class TakeAlongAxis(Primitive):
-    axis: int
-
+class TakeAlongAxis(AlongAxis):
     def run(self, node: Node, *args: Any) -> Any:
         return np.take_along_axis(args[0], args[1], self.axis)
-
-    def labels(self, node: Node) -> Labels:
-        return _labels_apart_from(node, self.axis)
 
 
 @entry("scatter")
@@ -289,10 +280,7 @@ class Require(Primitive):
 
     message: str
     error: type[Exception]
-
-    @property
-    def adds_up(self) -> bool:
-        return True
+    adds_up = True
 
     def run(self, node: Node, *args: Any) -> Any:
         ok, *values = map(np.asarray, args)
@@ -379,7 +367,7 @@ class Windowed(Primitive):
         return {key: x for key, x in vars(self).items() if key != "name" and x is not None}
 
     @property
-    def adds_up(self) -> bool:
+    def adds_up(self) -> bool:  # type: ignore[override]
         return self.name == "conv2d_weight_grad"
 
     def run(self, node: Node, *args: Any) -> Any:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from typednn.core import dims
+from typednn.core.calls import parts_of
 from typednn.core.errors import TraceError, TypeCheckError
 from typednn.core.flow import Flow
-from typednn.core.nodes import children, is_layer
 from typednn.core.settings import require_count
 from typednn.core.switch import checks
 from typednn.core.tree import leaves
@@ -132,10 +132,9 @@ def _by_annotations(model: Layer, x: Any) -> dict[str, tuple[str, int | None]]:
 
 
 def _layers(node: object, path: str, depth: int) -> Iterator[tuple[str, int, object]]:
-    if is_layer(node):
-        yield path, depth, node
-    for step, child in children(node) or ():
-        yield from _layers(child, path + step, depth + is_layer(node))
+    yield path, depth, node
+    for step, part in parts_of(node):
+        yield from _layers(part, path + step, depth + 1)
 
 
 def _count(tree: object) -> int:

@@ -6,11 +6,9 @@ from typing import Literal, Self
 import numpy as np
 
 from typednn.core.annotations import Array, Bool, Float
-from typednn.core.checked import checked
 from typednn.core.record import record
-from typednn.core.settings import require_range
+from typednn.core.settings import require_positive, require_range
 from typednn.layers.context import Context
-from typednn.ops.guards import require_positive
 from typednn.ops.logistic import sigmoid
 from typednn.ops.special import erf
 
@@ -27,14 +25,12 @@ class ReLUCache:
 class ReLU:
     """y = max(0, x)."""
 
-    @checked
     def forward(
         self, x: Float[Array, "*shape"], ctx: Context
     ) -> tuple[Float[Array, "*shape"], ReLUCache]:
         y = np.maximum(0, x)
         return y, ReLUCache(y > 0)
 
-    @checked
     def backward(
         self, cache: ReLUCache, grad: Float[Array, "*shape"]
     ) -> tuple[Float[Array, "*shape"], "ReLU"]:
@@ -50,14 +46,12 @@ class TanhCache:
 class Tanh:
     """y = tanh(x)."""
 
-    @checked
     def forward(
         self, x: Float[Array, "*shape"], ctx: Context
     ) -> tuple[Float[Array, "*shape"], TanhCache]:
         y = np.tanh(x)
         return y, TanhCache(y)
 
-    @checked
     def backward(
         self, cache: TanhCache, grad: Float[Array, "*shape"]
     ) -> tuple[Float[Array, "*shape"], "Tanh"]:
@@ -73,14 +67,12 @@ class SigmoidCache:
 class Sigmoid:
     """y = 1 / (1 + exp(-x))."""
 
-    @checked
     def forward(
         self, x: Float[Array, "*shape"], ctx: Context
     ) -> tuple[Float[Array, "*shape"], SigmoidCache]:
         y = sigmoid(x)
         return y, SigmoidCache(y)
 
-    @checked
     def backward(
         self, cache: SigmoidCache, grad: Float[Array, "*shape"]
     ) -> tuple[Float[Array, "*shape"], "Sigmoid"]:
@@ -95,7 +87,6 @@ class SlopeCache:
 class KnownSlope:
     """For a function of each element whose derivative falls out of its forward pass."""
 
-    @checked
     def backward(
         self, cache: SlopeCache, grad: Float[Array, "*shape"]
     ) -> tuple[Float[Array, "*shape"], Self]:
@@ -111,7 +102,6 @@ class LeakyReLU(KnownSlope):
     def __post_init__(self) -> None:
         require_range("negative_slope", self.negative_slope)
 
-    @checked
     def forward(
         self, x: Float[Array, "*shape"], ctx: Context
     ) -> tuple[Float[Array, "*shape"], SlopeCache]:
@@ -129,7 +119,6 @@ class GELU(KnownSlope):
         if self.approximate not in ("none", "tanh"):
             raise ValueError(f"approximate must be 'none' or 'tanh', not {self.approximate!r}")
 
-    @checked
     def forward(
         self, x: Float[Array, "*shape"], ctx: Context
     ) -> tuple[Float[Array, "*shape"], SlopeCache]:
@@ -149,7 +138,6 @@ class GELU(KnownSlope):
 class SiLU(KnownSlope):
     """y = x * sigmoid(x)."""
 
-    @checked
     def forward(
         self, x: Float[Array, "*shape"], ctx: Context
     ) -> tuple[Float[Array, "*shape"], SlopeCache]:
@@ -167,7 +155,6 @@ class Softplus(KnownSlope):
     def __post_init__(self) -> None:
         require_positive("beta", self.beta)
 
-    @checked
     def forward(
         self, x: Float[Array, "*shape"], ctx: Context
     ) -> tuple[Float[Array, "*shape"], SlopeCache]:

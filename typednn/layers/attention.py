@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from typednn.core.annotations import Array, Bool, Dim, Float
-from typednn.core.checked import checked
 from typednn.core.record import field, record, replace
 from typednn.core.settings import require_count, require_range
 from typednn.layers.activations import GELU
@@ -81,7 +80,6 @@ class MultiHeadAttention:
             dropout=dropout,
         )
 
-    @checked
     def forward(
         self, x: Float[Array, "batch time dim"], ctx: Context
     ) -> tuple[Float[Array, "batch time dim"], AttentionCache]:
@@ -96,7 +94,6 @@ class MultiHeadAttention:
         y = project(mixed, self.output_weight, self.output_bias)
         return y, AttentionCache(x, queries, keys, values, weights, mixed, kept, real)
 
-    @checked
     def backward(
         self, cache: AttentionCache, grad: Float[Array, "batch time dim"]
     ) -> tuple[Float[Array, "batch time dim"], "MultiHeadAttention"]:

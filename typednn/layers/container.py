@@ -1,15 +1,24 @@
 """What the kit's layers made of layers share: their parts, and the checks on those."""
 
+import functools
+import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from typednn.core.annotations import Array
 from typednn.core.containers import RULES, SHORTCUT_ADVICE, Rule
 from typednn.core.dims import PartialShape, show
 from typednn.core.errors import ShapeError
 from typednn.core.flow import Flow
 from typednn.core.partial_shapes import Mistake
 from typednn.core.record import replace
+from typednn.layers.calls import output_mask
 from typednn.layers.protocol import refuse_shared_parameters, require_layer
+
+if TYPE_CHECKING:
+    Output = Array
+else:
+    Output = Any  # also a tuple or a record of arrays
 
 
 class Container:
@@ -37,6 +46,14 @@ class Container:
         first, *others = fields = self.rule.fields
         is_tuple = isinstance(getattr(self, first), tuple | list) and not others
         return replace(self, **dict(zip(fields, [tuple(parts)] if is_tuple else parts)))
+
+    def output_mask(self, mask: Array | None) -> Array | None:
+        """Of branches, the positions that are real in them all."""
+        parts = [part for _, part in self.parts()]
+        if self.rule.merge is None:
+            return functools.reduce(lambda mask, part: output_mask(part, mask), parts, mask)
+        masks = [found for part in parts if (found := output_mask(part, mask)) is not None]
+        return functools.reduce(operator.and_, masks) if masks else None
 
     def flow(self, flow: Flow, path: str) -> Flow:
         if self.rule.merge is None:

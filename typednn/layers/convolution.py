@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from typednn.core.annotations import Array, Bool, Dim, Float, Shape
-from typednn.core.checked import checked
 from typednn.core.record import field, record, replace
 from typednn.core.settings import require_count
 from typednn.layers.context import Context
@@ -65,7 +64,6 @@ class Conv2d(Sliding):
             weight, offset, stride=stride, padding=padding, dilation=dilation, groups=groups
         )
 
-    @checked
     def forward(
         self, x: Float[Array, "batch height width in"], ctx: Context
     ) -> tuple[Float[Array, "batch out_height out_width out"], Conv2dCache]:
@@ -74,7 +72,6 @@ class Conv2d(Sliding):
         y = conv2d(x, self.weight, window=self.window, groups=self.groups)
         return plus(y, self.bias), Conv2dCache(x, real)
 
-    @checked
     def backward(
         self, cache: Conv2dCache, grad: Float[Array, "batch out_height out_width out"]
     ) -> tuple[Float[Array, "batch height width in"], "Conv2d"]:
@@ -137,7 +134,6 @@ class Conv1d(Sliding):
             weight, offset, stride=stride, padding=padding, dilation=dilation, groups=groups
         )
 
-    @checked
     def forward(
         self, x: Float[Array, "batch time in"], ctx: Context
     ) -> tuple[Float[Array, "batch out_time out"], Conv1dCache]:
@@ -146,7 +142,6 @@ class Conv1d(Sliding):
         y = conv2d(x[:, None], self.weight[None], window=self.window, groups=self.groups)
         return plus(y[:, 0], self.bias), Conv1dCache(x, real)
 
-    @checked
     def backward(
         self, cache: Conv1dCache, grad: Float[Array, "batch out_time out"]
     ) -> tuple[Float[Array, "batch time in"], "Conv1d"]:
@@ -219,7 +214,6 @@ class ConvTranspose2d(Sliding):
             groups=groups,
         )
 
-    @checked
     def forward(
         self, x: Float[Array, "batch height width in"], ctx: Context
     ) -> tuple[Float[Array, "batch out_height out_width out"], Conv2dCache]:
@@ -231,7 +225,6 @@ class ConvTranspose2d(Sliding):
         )
         return plus(y, self.bias), Conv2dCache(x, real)
 
-    @checked
     def backward(
         self, cache: Conv2dCache, grad: Float[Array, "batch out_height out_width out"]
     ) -> tuple[Float[Array, "batch height width in"], "ConvTranspose2d"]:

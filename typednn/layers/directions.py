@@ -6,7 +6,6 @@ import numpy as np
 
 from typednn.core.annotations import Array, Bool, Float, Shape
 from typednn.core.calls import describe_layer
-from typednn.core.checked import checked
 from typednn.core.errors import ShapeError
 from typednn.core.record import assemble, field, record
 from typednn.layers.calls import backward_part, forward_part, require_gradient
@@ -44,7 +43,6 @@ class Bidirectional(Container, Generic[Forwards, Backwards]):
     forwards: Forwards
     backwards: Backwards
 
-    @checked
     def forward(
         self, x: Float[Array, "batch time in"], ctx: Context
     ) -> tuple[Float[Array, "batch time out"], BidirectionalCache]:
@@ -55,7 +53,6 @@ class Bidirectional(Container, Generic[Forwards, Backwards]):
         y = np.concatenate([ahead, behind[:, ::-1]], axis=-1)
         return y, BidirectionalCache(cache, mirrored_cache, y.shape)
 
-    @checked
     def backward(
         self, cache: BidirectionalCache, grad: Float[Array, "batch time out"]
     ) -> tuple[Float[Array, "batch time in"], "Bidirectional[Forwards, Backwards]"]:
@@ -83,7 +80,6 @@ class LastStep:
     bidirectional: bool | None = field(default=None, kw_only=True)
     follows_bidirectional: TwoWay = field(default=False, kw_only=True)  # set by `sequential`
 
-    @checked
     def forward(
         self, x: Float[Array, "batch time dim"], ctx: Context
     ) -> tuple[Float[Array, "batch dim"], LastStepCache]:
@@ -100,7 +96,6 @@ class LastStep:
         chosen = steps == wanted
         return only(chosen, x).sum(axis=1), LastStepCache(x.shape, chosen)
 
-    @checked
     def backward(
         self, cache: LastStepCache, grad: Float[Array, "batch dim"]
     ) -> tuple[Float[Array, "batch time dim"], "LastStep"]:

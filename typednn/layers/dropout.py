@@ -1,7 +1,6 @@
 """Dropout (Srivastava et al., 2014)."""
 
 from typednn.core.annotations import Array, Bool, Float
-from typednn.core.checked import checked
 from typednn.core.record import record
 from typednn.core.settings import require_range
 from typednn.layers.context import Context
@@ -22,14 +21,12 @@ class Dropout:
     def __post_init__(self) -> None:
         require_range("rate", self.rate, 0, 1, high_allowed=True)
 
-    @checked
     def forward(
         self, x: Float[Array, "*shape"], ctx: Context
     ) -> tuple[Float[Array, "*shape"], DropoutCache]:
         kept = draw_kept(x, self.rate, ctx)
         return dropped(x, kept, self.rate), DropoutCache(kept)
 
-    @checked
     def backward(
         self, cache: DropoutCache, grad: Float[Array, "*shape"]
     ) -> tuple[Float[Array, "*shape"], "Dropout"]:

@@ -7,7 +7,6 @@ from numpy.typing import DTypeLike
 
 from typednn.core.annotations import Array, Bool, Dim, Float, Int, Shape
 from typednn.core.calls import describe_layer
-from typednn.core.checked import checked
 from typednn.core.errors import ShapeError
 from typednn.core.record import record
 from typednn.core.settings import parameter_dtype, require_count
@@ -44,7 +43,6 @@ class Embedding:
         require_count("vocab", vocab)
         return Embedding(_table(vocab, dim, rng, dtype))
 
-    @checked
     def forward(
         self, ids: Int[Array, "*batch"], ctx: Context
     ) -> tuple[Float[Array, "*batch dim"], EmbeddingCache]:
@@ -52,7 +50,6 @@ class Embedding:
         message = f"id {{}} is out of range: a vocabulary of {vocab} takes 0 to {vocab - 1}"
         return _look_up(self.weight, ids, real_positions(self, ctx, ids.shape), message)
 
-    @checked
     def backward(
         self, cache: EmbeddingCache, grad: Float[Array, "*batch dim"]
     ) -> tuple[Float[Array, "*batch"], "Embedding"]:
@@ -85,7 +82,6 @@ class PositionEmbedding:
         require_count("length", length)
         return PositionEmbedding(_table(length, dim, rng, dtype))
 
-    @checked
     def forward(
         self, x: Float[Array, "batch time dim"], ctx: Context
     ) -> tuple[Float[Array, "batch time dim"], PositionCache]:
@@ -99,7 +95,6 @@ class PositionEmbedding:
             raise ShapeError(f"{describe_layer(self)}: x has {time} steps, but length is {length}")
         return x + self.weight[:time], PositionCache(x.shape, None)
 
-    @checked
     def backward(
         self, cache: PositionCache, grad: Float[Array, "batch time dim"]
     ) -> tuple[Float[Array, "batch time dim"], "PositionEmbedding"]:

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from typednn.core.annotations import Array, Dim, Float
-from typednn.core.checked import checked
 from typednn.core.record import field, record
 from typednn.core.settings import require_count
 from typednn.layers.context import Context
@@ -43,14 +42,12 @@ class Linear:
             return LinearWithoutBias(weight)
         return Linear(weight, np.zeros((1, out_features), dtype))
 
-    @checked
     def forward(
         self, x: Float[Array, "*batch in"], ctx: Context
     ) -> tuple[Float[Array, "*batch out"], LinearCache]:
         y = as_rows(x) @ self.weight + self.bias
         return y if x.ndim == 2 else y.reshape(*x.shape[:-1], y.shape[-1]), LinearCache(x)
 
-    @checked
     def backward(
         self, cache: LinearCache, grad: Float[Array, "*batch out"]
     ) -> tuple[Float[Array, "*batch in"], "Linear"]:
@@ -67,13 +64,11 @@ class LinearWithoutBias(Linear):
 
     bias: None = None  # type: ignore[assignment]
 
-    @checked
     def forward(
         self, x: Float[Array, "*batch in"], ctx: Context
     ) -> tuple[Float[Array, "*batch out"], LinearCache]:
         return project(x, self.weight), LinearCache(x)
 
-    @checked
     def backward(
         self, cache: LinearCache, grad: Float[Array, "*batch out"]
     ) -> tuple[Float[Array, "*batch in"], "LinearWithoutBias"]:

@@ -8,15 +8,13 @@ from numpy.typing import DTypeLike
 
 from typednn.core.annotations import Array, Bool, Dim, Float, Shape
 from typednn.core.calls import describe_layer
-from typednn.core.checked import checked
 from typednn.core.errors import ShapeError
 from typednn.core.gradients import marked
 from typednn.core.record import field, record, replace
-from typednn.core.settings import parameter_dtype, require_count, require_range
+from typednn.core.settings import parameter_dtype, require_count, require_positive, require_range
 from typednn.layers.context import Context
 from typednn.layers.masks import only, real_positions
 from typednn.layers.parameters import bias_grad, plus, sum_over, zeros_if
-from typednn.ops.guards import require_positive
 
 
 @record
@@ -46,14 +44,12 @@ class LayerNorm:
     ) -> "LayerNorm":
         return LayerNorm(_ones(dim, dtype), zeros_if(bias, dim, dtype), eps=eps)
 
-    @checked
     def forward(
         self, x: Float[Array, "*batch dim"], ctx: Context
     ) -> tuple[Float[Array, "*batch dim"], NormCache]:
         normal, scale, _, _ = _standardize(x, (-1,), self.eps)
         return plus(normal * self.weight, self.bias), NormCache(normal, scale)
 
-    @checked
     def backward(
         self, cache: NormCache, grad: Float[Array, "*batch dim"]
     ) -> tuple[Float[Array, "*batch dim"], "LayerNorm"]:
@@ -78,7 +74,6 @@ class RMSNorm:
     ) -> "RMSNorm":
         return RMSNorm(_ones(dim, dtype), eps=eps)
 
-    @checked
     def forward(
         self, x: Float[Array, "*batch dim"], ctx: Context
     ) -> tuple[Float[Array, "*batch dim"], NormCache]:
@@ -88,7 +83,6 @@ class RMSNorm:
         normal = x * scale
         return normal * self.weight, NormCache(normal, scale)
 
-    @checked
     def backward(
         self, cache: NormCache, grad: Float[Array, "*batch dim"]
     ) -> tuple[Float[Array, "*batch dim"], "RMSNorm"]:
@@ -130,7 +124,6 @@ class GroupNorm:
     ) -> "GroupNorm":
         return GroupNorm(_ones(dim, dtype), zeros_if(bias, dim, dtype), groups=groups, eps=eps)
 
-    @checked
     def forward(
         self, x: Float[Array, "batch *positions dim"], ctx: Context
     ) -> tuple[Float[Array, "batch *positions dim"], GroupNormCache]:
@@ -139,7 +132,6 @@ class GroupNorm:
         normal = normal.reshape(x.shape)
         return plus(normal * self.weight, self.bias), GroupNormCache(normal, scale, real)
 
-    @checked
     def backward(
         self, cache: GroupNormCache, grad: Float[Array, "batch *positions dim"]
     ) -> tuple[Float[Array, "batch *positions dim"], "GroupNorm"]:
@@ -195,7 +187,6 @@ class BatchNorm:
             ones, zeros_if(bias, dim, dtype), np.zeros_like(ones), ones, eps=eps, momentum=momentum
         )
 
-    @checked
     def forward(
         self, x: Float[Array, "*batch dim"], ctx: Context
     ) -> tuple[Float[Array, "*batch dim"], BatchNormCache]:
@@ -216,7 +207,6 @@ class BatchNorm:
         cache = BatchNormCache(normal, scale, real, *running, ctx.training)
         return plus(normal * self.weight, self.bias), cache
 
-    @checked
     def backward(
         self, cache: BatchNormCache, grad: Float[Array, "*batch dim"]
     ) -> tuple[Float[Array, "*batch dim"], "BatchNorm"]:

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from typednn.core.annotations import Array, Bool, Float, Shape
-from typednn.core.checked import checked
 from typednn.core.record import field, record
 from typednn.layers.calls import require_gradient
 from typednn.layers.context import Context
@@ -56,7 +55,6 @@ class MaxPool2d(_Pool2d):
 
     dilation: Sizes = field(default=1, kw_only=True)
 
-    @checked
     def forward(
         self, x: Float[Array, "batch height width channels"], ctx: Context
     ) -> tuple[Float[Array, "batch out_height out_width channels"], MaxPoolCache]:
@@ -68,7 +66,6 @@ class MaxPool2d(_Pool2d):
             y = only(max_pool2d(real.astype(x.dtype), window=self.window) > 0, y)
         return y, cache
 
-    @checked
     def backward(
         self, cache: MaxPoolCache, grad: Float[Array, "batch out_height out_width channels"]
     ) -> tuple[Float[Array, "batch height width channels"], "MaxPool2d"]:
@@ -92,7 +89,6 @@ class AvgPool2d(_Pool2d):
 
     count_include_pad: bool = field(default=True, kw_only=True)
 
-    @checked
     def forward(
         self, x: Float[Array, "batch height width channels"], ctx: Context
     ) -> tuple[Float[Array, "batch out_height out_width channels"], AverageCache]:
@@ -104,7 +100,6 @@ class AvgPool2d(_Pool2d):
             share = 1 / np.maximum(sum_pool2d(counted.astype(x.dtype), window=window), 1)
         return sum_pool2d(only(real, x), window=window) * share, AverageCache(x.shape, share, real)
 
-    @checked
     def backward(
         self, cache: AverageCache, grad: Float[Array, "batch out_height out_width channels"]
     ) -> tuple[Float[Array, "batch height width channels"], "AvgPool2d"]:
@@ -118,7 +113,6 @@ class AvgPool2d(_Pool2d):
 class GlobalAvgPool:
     """Each channel's mean over all the real positions of a sequence or an image."""
 
-    @checked
     def forward(
         self, x: Float[Array, "batch *positions last channels"], ctx: Context
     ) -> tuple[Float[Array, "batch channels"], AverageCache]:
@@ -128,7 +122,6 @@ class GlobalAvgPool:
         y = sum_over(only(real, x), axes) * share
         return y.reshape(len(x), x.shape[-1]), AverageCache(x.shape, share, real)
 
-    @checked
     def backward(
         self, cache: AverageCache, grad: Float[Array, "batch channels"]
     ) -> tuple[Float[Array, "batch *positions last channels"], "GlobalAvgPool"]:

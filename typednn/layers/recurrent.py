@@ -69,7 +69,6 @@ class _Recurrent:
                 f'but must be {self._gates} times "hidden", which is {hidden}'
             )
 
-    @checked
     def forward(
         self, x: Float[Array, "batch time in"], ctx: Context
     ) -> tuple[Float[Array, "batch time hidden"], RecurrentCache]:
@@ -90,7 +89,6 @@ class _Recurrent:
         previous = np.concatenate([first[0][None], outputs])[:-1]
         return only(real, outputs).swapaxes(0, 1), RecurrentCache(x, previous, saved, real)
 
-    @checked
     def backward(
         self, cache: RecurrentCache, grad: Float[Array, "batch time hidden"]
     ) -> tuple[Float[Array, "batch time in"], Self]:

@@ -6,7 +6,6 @@ from typing import Self
 from typednn.core import dims
 from typednn.core.annotations import Array, Bool, Float, Shape, Shaped
 from typednn.core.calls import describe_layer
-from typednn.core.checked import checked
 from typednn.core.errors import ShapeError
 from typednn.core.flow import Flow
 from typednn.core.record import record
@@ -24,7 +23,6 @@ class ReshapeCache:
 
 
 class _Reshaping:
-    @checked
     def backward(
         self, cache: ReshapeCache, grad: Float[Array, "batch ..."]
     ) -> tuple[Float[Array, "batch ..."], Self]:
@@ -36,7 +34,6 @@ class _Reshaping:
 class Flatten(_Reshaping):
     """Each sample as one row, in which padding is zero."""
 
-    @checked
     def forward(
         self, x: Shaped[Array, "batch *sample"], ctx: Context
     ) -> tuple[Shaped[Array, "batch features"], ReshapeCache]:
@@ -64,7 +61,6 @@ class Reshape(_Reshaping):
                 require_count("each size in shape, apart from one -1,", size)
         object.__setattr__(self, "shape", tuple(map(int, sizes)))
 
-    @checked
     def forward(
         self, x: Shaped[Array, "batch *sample"], ctx: Context
     ) -> tuple[Shaped[Array, "batch ..."], ReshapeCache]:

@@ -2,20 +2,19 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, TypeVarTuple, overload
+from typing import Any, Generic, TypeVarTuple, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
+from typing_extensions import TypeVar
 
-from typednn.core.annotations import Array
 from typednn.core.calls import layer_path
-from typednn.core.checked import require_cache
 from typednn.core.errors import ShapeError
 from typednn.core.flow import Flow
 from typednn.core.record import assemble, label, record
 from typednn.layers.activations import ReLU
-from typednn.layers.calls import backward_part, context_after, forward_part, output_mask
-from typednn.layers.container import Container
+from typednn.layers.calls import backward_part, context_after, forward_part
+from typednn.layers.container import Container, Output
 from typednn.layers.context import Context
 from typednn.layers.linear import Linear
 from typednn.layers.protocol import Layer
@@ -23,12 +22,7 @@ from typednn.layers.wiring import wired_parts
 from typednn.ops.random import Seed
 
 Layers = TypeVarTuple("Layers")
-if TYPE_CHECKING:
-    import typing_extensions
-
-    Activation = typing_extensions.TypeVar("Activation", bound=Layer, default=ReLU)
-else:
-    Activation = TypeVar("Activation")  # defaults need Python 3.13
+Activation = TypeVar("Activation", bound=Layer, default=ReLU)
 
 
 @record
@@ -50,7 +44,7 @@ class Sequential(Container, Generic[*Layers]):
         super().__post_init__()
         object.__setattr__(self, "layers", tuple(wired_parts(self, False)[0]))
 
-    def forward(self, x: Any, ctx: Context) -> tuple[Array, SequentialCache[*Layers]]:
+    def forward(self, x: Any, ctx: Context) -> tuple[Output, SequentialCache[*Layers]]:
         caches = []
         for index, layer in enumerate(self._layers):
             try:
@@ -63,19 +57,14 @@ class Sequential(Container, Generic[*Layers]):
 
     def backward(
         self, cache: SequentialCache[*Layers], grad: Any
-    ) -> tuple[Array, "Sequential[*Layers]"]:
+    ) -> tuple[Output, "Sequential[*Layers]"]:
         if not isinstance(cache, SequentialCache) or len(cache.caches) != len(self.layers):
-            self._refuse_cache(cache)
+            raise TypeError("this cache is another layer's: pass the one that forward returned")
         grads = []
         for layer, layer_cache in zip(self._layers[::-1], cache.caches[::-1]):
             grad, layer_grads = backward_part(layer, layer_cache, grad)
             grads.append(layer_grads)
         return grad, assemble(type(self), [tuple(grads[::-1])])
-
-    def output_mask(self, mask: Array | None) -> Array | None:
-        for layer in self.layers:
-            mask = output_mask(layer, mask)
-        return mask
 
     @property
     def _layers(self) -> tuple[Any, ...]:
@@ -89,11 +78,6 @@ class Sequential(Container, Generic[*Layers]):
             origin = before.flow(Flow(), layer_path(self) or "model").origin
             error.args = mismatch.coming_from(origin).error().args
         return error
-
-    def _refuse_cache(self, cache: object) -> None:
-        if cache is None:
-            require_cache(self)
-        raise TypeError("this cache is another layer's: pass the one that forward returned")
 
 
 def sequential(*layers: *Layers) -> Sequential[*Layers]:

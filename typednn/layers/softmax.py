@@ -3,7 +3,6 @@
 import numpy as np
 
 from typednn.core.annotations import Array, Float
-from typednn.core.checked import checked
 from typednn.core.record import record
 from typednn.layers.context import Context
 
@@ -25,14 +24,12 @@ class SoftmaxCache:
 class Softmax:
     """y = exp(x) / sum(exp(x)), along the last axis. `CrossEntropy` has its own: give it logits."""
 
-    @checked
     def forward(
         self, x: Float[Array, "*batch classes"], ctx: Context
     ) -> tuple[Float[Array, "*batch classes"], SoftmaxCache]:
         y = softmax(np.minimum(x, np.finfo(x.dtype).max))
         return y, SoftmaxCache(y)
 
-    @checked
     def backward(
         self, cache: SoftmaxCache, grad: Float[Array, "*batch classes"]
     ) -> tuple[Float[Array, "*batch classes"], "Softmax"]:

@@ -3,34 +3,24 @@
 import functools
 import itertools
 import operator
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, TypeVarTuple
+from typing import Any, Generic, TypeVarTuple
 
 import numpy as np
+from typing_extensions import TypeVar
 
 from typednn.core.annotations import Array, Shape
 from typednn.core.calls import describe_layer
-from typednn.core.checked import checked
 from typednn.core.gradients import marked
 from typednn.core.record import assemble, field, record, replace
 from typednn.core.tree import map_leaves
-from typednn.layers.calls import backward_part, forward_part, output_mask, require_gradient
-from typednn.layers.container import Container
+from typednn.layers.calls import backward_part, forward_part, require_gradient
+from typednn.layers.container import Container, Output
 from typednn.layers.context import Context
 from typednn.layers.protocol import Layer
 
 Branches = TypeVarTuple("Branches")
 Inner = TypeVar("Inner", bound=Layer, covariant=True)
-if TYPE_CHECKING:
-    Output = Array  # as for `Sequential`; at run time, also a tuple or a record of arrays
-    import typing_extensions
-
-    Shortcut = typing_extensions.TypeVar(
-        "Shortcut", bound=Layer | None, default=None, covariant=True
-    )
-else:
-    Output = Any
-    Shortcut = TypeVar("Shortcut")  # defaults need Python 3.13
+Shortcut = TypeVar("Shortcut", bound=Layer | None, default=None, covariant=True)
 
 
 @record
@@ -46,7 +36,6 @@ class Residual(Container, Generic[Inner, Shortcut]):
     layer: Inner
     shortcut: Shortcut = None  # type: ignore[assignment]
 
-    @checked
     def forward(self, x: Any, ctx: Context) -> tuple[Array, ResidualCache]:
         change, cache = forward_part(self.layer, "layer", x, ctx)
         shortcut_cache = None
@@ -57,7 +46,6 @@ class Residual(Container, Generic[Inner, Shortcut]):
             self._merged(describe_layer(self), x.shape, [change.shape, rest])
         return change + x, ResidualCache(cache, shortcut_cache)
 
-    @checked
     def backward(
         self, cache: ResidualCache, grad: Any
     ) -> tuple[Output, "Residual[Inner, Shortcut]"]:
@@ -67,9 +55,6 @@ class Residual(Container, Generic[Inner, Shortcut]):
             grad, shortcut_grads = backward_part(self.shortcut, cache.shortcut, grad)
         grads = assemble(type(self), [layer_grads, shortcut_grads])
         return map_leaves(operator.add, grad_x, grad), grads
-
-    def output_mask(self, mask: Array) -> Array | None:
-        return real_in_all((self.layer, self.shortcut), mask)
 
 
 @record
@@ -89,7 +74,6 @@ class Concat(Container, Generic[*Branches]):
             raise ValueError("branches must hold at least one layer")
         super().__post_init__()
 
-    @checked
     def forward(self, x: Any, ctx: Context) -> tuple[Array, ConcatCache]:
         outputs, caches = zip(
             *(forward_part(branch, index, x, ctx) for index, branch in enumerate(self._branches))
@@ -99,7 +83,6 @@ class Concat(Container, Generic[*Branches]):
             self._merged(describe_layer(self), (), shapes)
         return np.concatenate(outputs, axis=-1), ConcatCache(caches, shapes)
 
-    @checked
     def backward(self, cache: ConcatCache, grad: Array) -> tuple[Output, "Concat[*Branches]"]:
         *starts, width = itertools.accumulate(shape[-1] for shape in cache.shapes)
         require_gradient(self, grad, (*cache.shapes[0][:-1], width))
@@ -107,9 +90,6 @@ class Concat(Container, Generic[*Branches]):
         grads_x, grads = zip(*(backward_part(branch, kept, part) for branch, kept, part in parts))
         grad_x = map_leaves(lambda *terms: functools.reduce(operator.add, terms), *grads_x)
         return grad_x, assemble(type(self), [grads])
-
-    def output_mask(self, mask: Array) -> Array | None:
-        return real_in_all(self._branches, mask)
 
     @property
     def _branches(self) -> tuple[Any, ...]:
@@ -132,22 +112,11 @@ class Frozen(Container, Generic[Inner]):
 
     layer: Inner = field(role="state")
 
-    @checked
     def forward(self, x: Any, ctx: Context) -> tuple[Output, FrozenCache]:
         y, cache = forward_part(self.layer, None, x, replace(ctx, training=False))
         return y, FrozenCache(cache)
 
-    @checked
     def backward(self, cache: FrozenCache, grad: Any) -> tuple[Output, "Frozen[Inner]"]:
         # State takes its next value from the gradients, and this state's is its present one.
         grad_x = backward_part(self.layer, cache.layer, grad)[0]
         return grad_x, marked(self)
-
-    def output_mask(self, mask: Array) -> Array | None:
-        return output_mask(self.layer, mask)
-
-
-def real_in_all(branches: Iterable[object], mask: Array) -> Array | None:
-    """The positions that are real in the output of every branch."""
-    masks = [found for branch in branches if (found := output_mask(branch, mask)) is not None]
-    return functools.reduce(operator.and_, masks) if masks else None

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from typednn.core.annotations import Array, Bool, Float, Real
-from typednn.core.checked import checked
 from typednn.core.record import field, record
 from typednn.losses.mean import as_float, require_shape, shares, weighted, weights_by_class
 from typednn.ops.logistic import sigmoid
@@ -40,7 +39,6 @@ class BinaryCrossEntropy:
                 given = given.to_numpy()  # as from a frame of labels, in its columns' order
             object.__setattr__(self, "pos_weight", weights_by_class("pos_weight", given))
 
-    @checked
     def forward(
         self,
         logits: Float[Array, "*shape"],
@@ -64,7 +62,6 @@ class BinaryCrossEntropy:
         loss = (losses + (yes + no) * np.log1p(np.exp(-np.abs(logits)))).sum()
         return loss, BinaryCache(no * sigmoid(logits) - yes * sigmoid(-logits), total_weight)
 
-    @checked
     def backward(self, cache: BinaryCache) -> Float[Array, "*shape"]:
         return cache.grad
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from typednn.core.annotations import Array, Bool, DType, Float, Int, Real
-from typednn.core.checked import checked
 from typednn.core.record import field, label, record
 from typednn.core.settings import require_range
 from typednn.losses.mean import (
@@ -54,7 +53,6 @@ class CrossEntropy:
             weights = weights_by_class("class_weight", self.class_weight)
             object.__setattr__(self, "class_weight", weights)
 
-    @checked
     def forward(
         self,
         logits: Float[Array, "*batch classes"],
@@ -81,7 +79,6 @@ class CrossEntropy:
         loss = per_weight(weighted(surprise, wanted).sum(), total_weight)
         return loss, CrossEntropyCache(exp * (row_weight / total) - wanted, total_weight)
 
-    @checked
     def backward(self, cache: CrossEntropyCache) -> Float[Array, "*batch classes"]:
         return per_weight(cache.excess, cache.total_weight[()])
 

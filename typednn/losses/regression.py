@@ -3,10 +3,9 @@
 import numpy as np
 
 from typednn.core.annotations import Array, Bool, Float, Real
-from typednn.core.checked import checked
 from typednn.core.record import record
+from typednn.core.settings import require_positive
 from typednn.losses.mean import as_float, require_shape, shares
-from typednn.ops.guards import require_positive
 
 
 @record
@@ -20,7 +19,6 @@ class ErrorCache:
 class MSE:
     """The mean of (prediction - target)**2."""
 
-    @checked
     def forward(
         self,
         predictions: Float[Array, "*shape"],
@@ -30,7 +28,6 @@ class MSE:
         cache = compare(self, predictions, targets, weight)
         return (cache.share * cache.error * cache.error).sum(), cache
 
-    @checked
     def backward(self, cache: ErrorCache) -> Float[Array, "*shape"]:
         grad: Array = 2 * cache.share * cache.error
         return grad
@@ -40,7 +37,6 @@ class MSE:
 class MAE:
     """The mean of |prediction - target|."""
 
-    @checked
     def forward(
         self,
         predictions: Float[Array, "*shape"],
@@ -50,7 +46,6 @@ class MAE:
         cache = compare(self, predictions, targets, weight)
         return (cache.share * np.abs(cache.error)).sum(), cache
 
-    @checked
     def backward(self, cache: ErrorCache) -> Float[Array, "*shape"]:
         grad: Array = cache.share * np.sign(cache.error)
         return grad
@@ -65,7 +60,6 @@ class Huber:
     def __post_init__(self) -> None:
         require_positive("delta", self.delta)
 
-    @checked
     def forward(
         self,
         predictions: Float[Array, "*shape"],
@@ -76,7 +70,6 @@ class Huber:
         slope = np.clip(cache.error, -self.delta, self.delta)
         return (cache.share * slope * (cache.error - slope / 2)).sum(), cache
 
-    @checked
     def backward(self, cache: ErrorCache) -> Float[Array, "*shape"]:
         grad: Array = cache.share * np.clip(cache.error, -self.delta, self.delta)
         return grad

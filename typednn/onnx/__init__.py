@@ -4,7 +4,7 @@ try:
     import onnx as _onnx  # noqa: F401
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        'typednn.onnx needs the package onnx: pip install "typednn[onnx]"', name=error.name
+        "typednn.onnx needs ONNX: pip install onnx", name=error.name
     ) from error
 
 from typednn.onnx.model import export

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from typednn.core.annotations import Array, Float, Int
+from typednn.core.annotations import Array, Float
 from typednn.core.freeze import frozen_zeros
 from typednn.core.record import field, record
 from typednn.core.settings import require_range
@@ -46,14 +46,8 @@ class Adam(Arraywise[Moments]):
         return Moments(frozen_zeros(param), frozen_zeros(param))
 
     def update_array(
-        self,
-        param: Float[Array, "*shape"],
-        grad: Float[Array, "*shape"],
-        slot: Moments,
-        lr: Float[Array, ""],
-        count: Int[Array, ""],
-        decays: bool,
-    ) -> tuple[Float[Array, "*shape"], Moments]:
+        self, param: Array, grad: Array, slot: Moments, lr: Array, count: Array, decays: bool
+    ) -> tuple[Array, Moments]:
         if decays and self.weight_decay:
             grad = grad + self.weight_decay * param
         change, moments = adam_change(grad, slot, lr, count, self.betas, self.eps)
@@ -79,14 +73,8 @@ class AdamW(Arraywise[Moments]):
         return Moments(frozen_zeros(param), frozen_zeros(param))
 
     def update_array(
-        self,
-        param: Float[Array, "*shape"],
-        grad: Float[Array, "*shape"],
-        slot: Moments,
-        lr: Float[Array, ""],
-        count: Int[Array, ""],
-        decays: bool,
-    ) -> tuple[Float[Array, "*shape"], Moments]:
+        self, param: Array, grad: Array, slot: Moments, lr: Array, count: Array, decays: bool
+    ) -> tuple[Array, Moments]:
         change, moments = adam_change(grad, slot, lr, count, self.betas, self.eps)
         return shrunk(param, lr, self.weight_decay, decays) - change, moments
 

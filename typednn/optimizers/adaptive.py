@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from typednn.core.annotations import Array, Float, Int
+from typednn.core.annotations import Array, Float
 from typednn.core.freeze import frozen_zeros
 from typednn.core.record import field, record
 from typednn.core.settings import require_range
@@ -44,14 +44,8 @@ class RMSProp(Arraywise[RunningSquare]):
         )
 
     def update_array(
-        self,
-        param: Float[Array, "*shape"],
-        grad: Float[Array, "*shape"],
-        slot: RunningSquare,
-        lr: Float[Array, ""],
-        count: Int[Array, ""],
-        decays: bool,
-    ) -> tuple[Float[Array, "*shape"], RunningSquare]:
+        self, param: Array, grad: Array, slot: RunningSquare, lr: Array, count: Array, decays: bool
+    ) -> tuple[Array, RunningSquare]:
         if decays and self.weight_decay:
             grad = grad + self.weight_decay * param
         square = flush_subnormal(self.alpha * slot.square + (1 - self.alpha) * grad * grad)
@@ -85,14 +79,8 @@ class Adagrad(Arraywise[Array]):
         return np.full_like(param, self.initial_accumulator_value)
 
     def update_array(
-        self,
-        param: Float[Array, "*shape"],
-        grad: Float[Array, "*shape"],
-        slot: Float[Array, "*shape"],
-        lr: Float[Array, ""],
-        count: Int[Array, ""],
-        decays: bool,
-    ) -> tuple[Float[Array, "*shape"], Float[Array, "*shape"]]:
+        self, param: Array, grad: Array, slot: Array, lr: Array, count: Array, decays: bool
+    ) -> tuple[Array, Array]:
         if decays and self.weight_decay:
             grad = grad + self.weight_decay * param
         total = flush_subnormal(slot + grad * grad)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from typednn.core.annotations import Array, Float, Int
+from typednn.core.annotations import Array
 from typednn.core.freeze import frozen_zeros
 from typednn.core.record import field, record
 from typednn.optimizers.arraywise import (
@@ -36,14 +36,8 @@ class Lion(Arraywise[Array]):
         return frozen_zeros(param)
 
     def update_array(
-        self,
-        param: Float[Array, "*shape"],
-        grad: Float[Array, "*shape"],
-        slot: Float[Array, "*shape"],
-        lr: Float[Array, ""],
-        count: Int[Array, ""],
-        decays: bool,
-    ) -> tuple[Float[Array, "*shape"], Float[Array, "*shape"]]:
+        self, param: Array, grad: Array, slot: Array, lr: Array, count: Array, decays: bool
+    ) -> tuple[Array, Array]:
         beta1, beta2 = self.betas
         direction = np.sign(beta1 * slot + (1 - beta1) * grad)
         mean = flush_subnormal(beta2 * slot + (1 - beta2) * grad)

@@ -5,11 +5,10 @@ from typing import Literal
 
 import numpy as np
 
-from typednn.core.annotations import Array, Float, Int
+from typednn.core.annotations import Array
 from typednn.core.freeze import frozen_zeros
 from typednn.core.record import field, record
-from typednn.core.settings import require_count, require_range
-from typednn.ops.guards import require_positive
+from typednn.core.settings import require_count, require_positive, require_range
 from typednn.optimizers.adam import Moments, adam_change
 from typednn.optimizers.arraywise import (
     Arraywise,
@@ -57,13 +56,13 @@ class Muon(Arraywise[Array | Moments]):
 
     def update_array(
         self,
-        param: Float[Array, "*shape"],
-        grad: Float[Array, "*shape"],
-        slot: Float[Array, "*shape"] | Moments,
-        lr: Float[Array, ""],
-        count: Int[Array, ""],
+        param: Array,
+        grad: Array,
+        slot: Array | Moments,
+        lr: Array,
+        count: Array,
         decays: bool,
-    ) -> tuple[Float[Array, "*shape"], Float[Array, "*shape"] | Moments]:
+    ) -> tuple[Array, Array | Moments]:
         param = shrunk(param, lr, self.weight_decay, decays)
         if isinstance(slot, Moments):
             change, moments = adam_change(grad, slot, lr, count, (0.9, 0.999), 1e-8)

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from typednn.core.annotations import Array, Float, Int
+from typednn.core.annotations import Array, Float, Int, Real
 from typednn.core.dispatch import Symbolic
 from typednn.core.record import field, record
-from typednn.core.settings import require_count, require_range
-from typednn.ops.guards import require_positive
+from typednn.core.settings import require_count, require_positive, require_range
 from typednn.optimizers.arraywise import Number, Rate, hold_as_arrays, hold_rate
 
 Count = int | Int[Array, ""]
+Steps = float | Real[Array, "..."]  # many at once, as for a plot
 
 
 @record
@@ -24,7 +24,7 @@ class StepDecay:
         hold_as_arrays(self, "lr", "gamma")
         _hold_count(self, "step_size")
 
-    def __call__(self, step: Count) -> Float[Array, "..."]:
+    def __call__(self, step: Steps) -> Float[Array, "..."]:
         rate: Array = self.lr * np.power(self.gamma, step // self.step_size)
         return rate
 
@@ -39,7 +39,7 @@ class ExponentialDecay:
     def __post_init__(self) -> None:
         hold_as_arrays(self, "lr", "gamma")
 
-    def __call__(self, step: Count) -> Float[Array, "..."]:
+    def __call__(self, step: Steps) -> Float[Array, "..."]:
         rate: Array = self.lr * np.power(self.gamma, step)
         return rate
 
@@ -56,7 +56,7 @@ class CosineDecay:
         hold_as_arrays(self, "lr", "eta_min")
         _hold_count(self, "steps")
 
-    def __call__(self, step: Count) -> Float[Array, "..."]:
+    def __call__(self, step: Steps) -> Float[Array, "..."]:
         return _along_cosine(self.lr, self.eta_min, step / self.steps)
 
 
@@ -71,7 +71,7 @@ class Warmup:
         hold_rate(self)
         _hold_count(self, "steps")
 
-    def __call__(self, step: Count) -> Float[Array, "..."]:
+    def __call__(self, step: Steps) -> Float[Array, "..."]:
         full = self.lr(np.maximum(step - self.steps, 0)) if callable(self.lr) else self.lr
         rate: Array = full * np.minimum((step + 1) / self.steps, 1)
         return rate
@@ -98,7 +98,7 @@ class OneCycle:
         require_positive("div_factor", self.div_factor)
         require_positive("final_div_factor", self.final_div_factor)
 
-    def __call__(self, step: Count) -> Float[Array, "..."]:
+    def __call__(self, step: Steps) -> Float[Array, "..."]:
         first, peak = self.max_lr / self.div_factor, self.pct_start * self.total_steps - 1
         rising = _along_cosine(first, self.max_lr, step / np.maximum(peak, 1e-9))
         progress = (step - peak) / (self.total_steps - 1 - peak)

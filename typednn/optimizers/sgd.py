@@ -1,6 +1,6 @@
 """Stochastic gradient descent."""
 
-from typednn.core.annotations import Array, Float, Int
+from typednn.core.annotations import Array
 from typednn.core.freeze import frozen_zeros
 from typednn.core.record import field, record
 from typednn.core.settings import require_range
@@ -26,14 +26,8 @@ class SGD(Arraywise[Array | None]):
         return frozen_zeros(param) if self.momentum else None
 
     def update_array(
-        self,
-        param: Float[Array, "*shape"],
-        grad: Float[Array, "*shape"],
-        slot: Float[Array, "*shape"] | None,
-        lr: Float[Array, ""],
-        count: Int[Array, ""],
-        decays: bool,
-    ) -> tuple[Float[Array, "*shape"], Float[Array, "*shape"] | None]:
+        self, param: Array, grad: Array, slot: Array | None, lr: Array, count: Array, decays: bool
+    ) -> tuple[Array, Array | None]:
         if decays and self.weight_decay:
             grad = grad + self.weight_decay * param
         if slot is None:

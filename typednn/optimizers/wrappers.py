@@ -9,9 +9,8 @@ from typednn.core.annotations import Array, Float, Int
 from typednn.core.dispatch import Symbolic
 from typednn.core.freeze import frozen_zeros
 from typednn.core.record import record
-from typednn.core.settings import require_count
+from typednn.core.settings import require_count, require_positive
 from typednn.core.tree import map_leaves
-from typednn.ops.guards import require_positive
 from typednn.optimizers.arraywise import Number, hold_as_arrays
 from typednn.optimizers.protocol import Optimizer, Parameters, Step
 

@@ -3,7 +3,7 @@
 try:
     import matplotlib  # noqa: F401
 except ImportError as error:
-    raise ImportError("typednn.plot needs matplotlib: pip install 'typednn[plot]'") from error
+    raise ImportError("typednn.plot needs matplotlib: pip install matplotlib") from error
 
 from typednn.plot.boundary import decision_boundary
 from typednn.plot.curves import learning_curves

@@ -4,7 +4,7 @@ try:
     import sklearn as _sklearn  # noqa: F401
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        'typednn.sklearn needs scikit-learn: pip install "typednn[sklearn]"', name=error.name
+        "typednn.sklearn needs scikit-learn: pip install scikit-learn", name=error.name
     ) from error
 
 from typednn.sklearn.classifier import MLPClassifier

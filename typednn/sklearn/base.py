@@ -40,6 +40,7 @@ from typednn.sklearn.objective import Objective, penalized_step
 from typednn.sklearn.private import MLP_CONSTRAINTS, Interval, check_sample_weight
 from typednn.sklearn.progress import Progress
 from typednn.sklearn.solvers import AdamSolver, SGDSolver
+from typednn.sklearn.sparse import for_entries, is_thin
 from typednn.training.errors import DivergedError
 from typednn.training.fitting import Fitting
 from typednn.training.state import TrainState
@@ -261,8 +262,11 @@ class BaseMLP(BaseEstimator):
         taken[rows] = taken.get(rows, 0) + epochs * math.ceil(rows / batch_size)
         x = np.broadcast_to(self.coefs_[0].dtype.type(0), (batch_size, samples.x.shape[1]))
         with checks(False):
-            step = traced(penalized_step, state, x, samples.y[:batch_size]).captured
-        return Payoff.of(step.graph).engine(taken[rows])
+            step = traced(penalized_step, state, x, samples.y[:batch_size]).captured.graph
+        payoff = Payoff.of(step)
+        if is_thin(samples.x, "native"):
+            payoff = for_entries(step, samples.x, batch_size, self.coefs_[0].shape[1])
+        return payoff.engine(taken[rows])
 
     def _validator(self, held_out: Samples, engine: Engine) -> Callable[[Network], float]:
         score = self._scorer(held_out)

@@ -7,7 +7,9 @@ import numpy as np
 
 from typednn.core.annotations import Array, Float, Int, Shape
 from typednn.core.record import field, record
+from typednn.engines.choice import Payoff
 from typednn.engines.protocol import Engine
+from typednn.graph.node import Graph
 from typednn.layers.context import Context
 from typednn.layers.parameters import sum_over
 from typednn.ops.scatter import scatter_add
@@ -80,6 +82,16 @@ def is_thin(x: Any, engine: Engine) -> bool:
     """Whether working on its stored entries is quicker than making a few rows dense at a time."""
     most = _DENSE_FROM * (1 if engine == "native" else 2)
     return not isinstance(x, np.ndarray) and x.nnz < most * math.prod(x.shape)
+
+
+def for_entries(step: Graph, x: Any, batch_size: int, units: int) -> Payoff:
+    """From the step on a dense batch: SciPy is as quick at the products with it, and laying out
+    `Entries` takes time."""
+    batch = step.inputs[-2]
+    nodes = [n for n in step.nodes if not any(batch in (arg, *arg.args) for arg in n.args[:1])]
+    payoff = Payoff.of(Graph(step.inputs, nodes, step.outputs))
+    laying_out = batch_size * (1.5e-8 * x.nnz / x.shape[0] + 2e-9 * units)
+    return payoff._replace(in_work=payoff.in_work - laying_out)
 
 
 def usual_room(x: Any, batch_size: int) -> int:

@@ -4,7 +4,6 @@ An annotation of the input or the targets settles that if it can. Otherwise the 
 an array that some annotation inside it refuses is traced back to the data that it came from.
 """
 
-import inspect
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
@@ -13,7 +12,7 @@ import numpy as np
 
 from typednn.core.annotations import DType
 from typednn.core.errors import ShapeError, TypeCheckError
-from typednn.core.hints import alternatives, forward_hints, hint_of, is_array_hint, signature_of
+from typednn.core.hints import alternatives, forward_hints, is_array_hint
 from typednn.core.memo import Memo
 from typednn.core.signature import signature
 from typednn.core.structure import Leaf, structure_of
@@ -72,7 +71,7 @@ def _find(
             # Floats and booleans may be labels; integers and booleans may be one-hot rows.
             kind = leaf.dtype.kind
             options += [_LABELS] * (kind in "fb") + [floats] * (kind != "f" and len(leaf.shape) > 1)
-            hint = _target_hint(loss) if leaf.path == "y" else Any
+            hint = forward_hints(loss, 1)[1] if leaf.path == "y" else Any
             options[:] = _allowed(options, hint)
             if any(is_array_hint(x) and _takes_all(x, options) for x in alternatives(hint)):
                 del options[1:]  # as for regression, where any numbers will do
@@ -99,14 +98,6 @@ def _input_hint(layer: Any) -> Any:
     if isinstance(layer, Container) and layer.parts():
         return _input_hint(layer.parts()[0][1])
     return forward_hints(layer)[1] if hasattr(type(layer), "forward") else Any
-
-
-def _target_hint(loss: Any) -> Any:
-    function = inspect.unwrap(type(loss).forward)
-    try:
-        return hint_of(function, list(signature_of(function).parameters)[2], [loss])
-    except (NameError, IndexError):
-        return Any
 
 
 def _settled(

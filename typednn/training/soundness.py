@@ -63,16 +63,11 @@ def require_logits(model: object, loss: object) -> None:
 
 def _last_layer(layer: object, path: str) -> tuple[str, object] | None:
     """The last that does more than drop, average or rearrange its input."""
-    if isinstance(layer, Frozen):
-        return _last_layer(layer.layer, f"{path}.layer")
-    if isinstance(layer, Concat):
-        ends = (_last_layer(x, f"{path}.branches{i}") for i, x in children(layer.branches) or ())
-        return next(
-            (end for end in ends if end and isinstance(end[1], Sigmoid | Softmax)), (path, layer)
-        )
-    if isinstance(layer, Sequential):
-        parts = reversed(children(layer.layers) or ())
-        return next(filter(None, (_last_layer(x, f"{path}.layers{i}") for i, x in parts)), None)
+    if isinstance(layer, Sequential | Frozen | Concat):
+        ends = list(filter(None, (_last_layer(x, f"{path}.{step}") for step, x in layer.parts())))
+        if isinstance(layer, Concat):
+            return next((x for x in ends if isinstance(x[1], Sigmoid | Softmax)), (path, layer))
+        return ends[-1] if ends else None
     return (
         None
         if isinstance(layer, Dropout | Flatten | Reshape | LastStep | GlobalAvgPool)

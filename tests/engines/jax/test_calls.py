@@ -47,7 +47,7 @@ def test_without_jax_the_error_says_what_to_install():
             print(error)
         """,
     )
-    assert 'pip install "typednn[jax]"' in printed
+    assert "pip install jax" in printed
 
 
 @peers

@@ -49,18 +49,6 @@ def test_new_rates_and_parameters_do_not_recompile(compilations):
     assert len(compilations) == 2
 
 
-def test_a_draft_gives_the_bits_of_the_code_that_replaces_it(machine, monkeypatch, compilations):
-    layers = tn.Linear.init(2, 20, rng=0), tn.GELU(), tn.LayerNorm.init(20), tn.Dropout(0.5)
-    model = tn.sequential(*layers, tn.Tanh(), tn.Linear.init(20, 3, rng=1))
-    state = tn.TrainState.init(model, tn.CrossEntropy(), tn.Adam())
-    results = []
-    for seconds in (np.inf, 0):
-        monkeypatch.setattr(program, "_SECONDS_FOR_A_DRAFT", seconds)
-        results.append(tn.fit(state, *reference_batch(61), epochs=5))
-    assert results[0] == results[1]
-    assert len(compilations) == 3  # the full batch's, and the last batch's twice
-
-
 def test_code_compiled_in_many_parts_gives_the_bits_of_one(monkeypatch, compilations, fresh_caches):
     results = []
     for cores in (1, 9):

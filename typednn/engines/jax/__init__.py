@@ -3,7 +3,7 @@
 try:
     import jax as _jax  # noqa: F401
 except ImportError as error:
-    raise ImportError('engine="jax" needs JAX: pip install "typednn[jax]"') from error
+    raise ImportError('engine="jax" needs JAX: pip install jax') from error
 
 from typednn.engines.jax.devices import placement
 from typednn.engines.jax.function import compile_function

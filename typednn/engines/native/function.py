@@ -173,7 +173,7 @@ def compile_function(captured: Captured) -> Callable[[list[Array]], Sequence[Arr
     )
 
     shapes = [np.array(results[index].shape, np.intp) for index in made]
-    words = [program.address(), len(arguments), len(made), program.helpers]
+    words = [program.address, len(arguments), len(made), program.helpers]
     words.append(program.seconds > _SECONDS_WITH_GIL or program.calls_python)
     for index, shape in zip(made, shapes):
         leaf = results[index]

@@ -40,7 +40,6 @@ class NativeLoop:
     def __init__(self, state: Sequence[Array]) -> None:
         self._state = list(state)
         self._spare: dict[int, Array] = {}
-        self._usual: Program | None = None  # the first that ran
         self._arena: Array | None = None
 
     def run(self, step: Captured, batches: Sequence[Array]) -> list[Array]:
@@ -53,8 +52,6 @@ class NativeLoop:
         fixed = [address_of(self._state[i]) for i in constant]
         # What cannot be updated in place goes to and fro between two arrays.
         swapped = [i for i, stays in zip(changed, program.in_place) if not stays]
-        self._usual = self._usual or program
-        is_remainder = steps == 1 and program is not self._usual
         for start in range(0, steps, at_once):
             even = {i: address_of(self._own(i)) for i in changed}
             odd = even | {i: address_of(self._spare_for(i)) for i in swapped}
@@ -64,7 +61,7 @@ class NativeLoop:
             tables += [*odd.values(), *given, *even.values(), *results]
             taken = min(at_once, steps - start)
             self._arena = program.prepare(self._arena)
-            program.run(np.array(tables, np.uintp), self._arena, taken, is_remainder=is_remainder)
+            program.run(np.array(tables, np.uintp), self._arena, taken)
             for i in swapped if taken % 2 else ():
                 self._state[i], self._spare[i] = self._spare[i], self._state[i]
         return reports

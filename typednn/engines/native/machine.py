@@ -23,13 +23,11 @@ def python_function(name: str) -> str:
     return f"inttoptr (i64 {ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value} to ptr)"
 
 
-def target_machine(target: Target, *, draft: bool = False) -> llvm.TargetMachine:
+def target_machine(target: Target) -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     family = llvm.Target.from_triple(target.triple)
-    return family.create_target_machine(
-        cpu=target.cpu, features=target.features, opt=0 if draft else 2, jit=True
-    )
+    return family.create_target_machine(cpu=target.cpu, features=target.features, jit=True)
 
 
 def _object_file(text: str, machine: llvm.TargetMachine) -> bytes:
@@ -47,10 +45,10 @@ def _object_file(text: str, machine: llvm.TargetMachine) -> bytes:
     return file
 
 
-def _object_files(module: Module, draft: bool) -> list[bytes]:
+def _object_files(module: Module) -> list[bytes]:
     """The module in parts, each compiled on a core of its own."""
     texts = module.texts(thread_limit())
-    first, *others = [(text, target_machine(module.target, draft=draft)) for text in texts]
+    first, *others = [(text, target_machine(module.target)) for text in texts]
     files: list[bytes] = []
 
     def add(text: str, machine: llvm.TargetMachine) -> None:
@@ -73,19 +71,16 @@ def _close(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
 
 
 class MachineCode:
-    """Its memory is freed when it is. No optimiser runs: the text is already the code we want.
+    """Its memory is freed when it is. No optimiser runs: the text is already the code we want."""
 
-    A `draft` gives the same bits, and is a third of the time to compile, but runs more slowly.
-    """
-
-    def __init__(self, module: Module, *, draft: bool = False) -> None:
+    def __init__(self, module: Module) -> None:
         if not may_run_new_code():
             raise TraceError("cannot compile: the system denies this process new executable memory")
         with no_fork:
-            files = _object_files(module, draft)
+            files = _object_files(module)
             context = llvm.create_context()
             self._engine = llvm.create_mcjit_compiler(
-                llvm.parse_assembly("", context), target_machine(module.target, draft=True)
+                llvm.parse_assembly("", context), target_machine(module.target)
             )
             for file in files:
                 self._engine.add_object_file(llvm.ObjectFileRef.from_data(file))

@@ -5,7 +5,7 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import cast
 
 import numpy as np
@@ -27,7 +27,6 @@ from typednn.graph.node import Graph
 from typednn.graph.simplify import fingerprint
 
 _KEPT_ARENA_BYTES = 256 << 20
-_SECONDS_FOR_A_DRAFT = 0.02  # of work, which a draft does several times as slowly
 _SHORT_STEP_SECONDS, _STEPS_TO_TIME = 200e-6, 16
 _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_int64] * 2)
 
@@ -61,19 +60,11 @@ class Program:
         self._constants = [buffer.data for kernel in kernels(statements) for buffer in kernel.reads]
         self._module = emit_plan(plan, streamed, target, self._pool.share_out if self._pool else 0)
         self.calls_python = bool(self._module.python_objects)
-        self._versions: dict[bool, tuple[MachineCode, Callable[..., int]]] = {}
-        self._calls = self._timed_calls = 0
+        self._code = MachineCode(self._module)
+        self.address = self._code.address("run")
+        self._run, self._timed_calls = _RUN(self.address), 0
         # The seconds that a step took in the latest calls with helpers, and without.
         self._timings: list[deque[float]] = [deque(maxlen=2), deque(maxlen=2)]
-
-    def address(self) -> int:
-        return self._version(draft=False)[0].address("run")
-
-    def _version(self, *, draft: bool) -> tuple[MachineCode, Callable[..., int]]:
-        if draft not in self._versions:
-            code = MachineCode(self._module, draft=draft)
-            self._versions.setdefault(draft, (code, _RUN(code.address("run"))))
-        return self._versions[draft]
 
     def prepare(self, earlier: Array | None = None) -> Array:
         """Start any helpers that are missing, as after a fork, and return the arena to use.
@@ -89,15 +80,11 @@ class Program:
                 scratch.arena = arena
         return arena
 
-    def run(self, tables: Array, arena: Array, steps: int, *, is_remainder: bool) -> None:
-        # An epoch's short last batch is seldom worth the time that good code takes to compile.
-        self._calls += 1
-        is_rare = is_remainder and self._calls * self.seconds < _SECONDS_FOR_A_DRAFT
-        _, run = self._version(draft=is_rare and False not in self._versions)
+    def run(self, tables: Array, arena: Array, steps: int) -> None:
         is_timed = self.helpers and steps >= _STEPS_TO_TIME and self.seconds < _SHORT_STEP_SECONDS
         alone = bool(is_timed) and self._is_better_alone()
         start = time.perf_counter()
-        check = run(address_of(tables), address_of(arena), steps, 0 if alone else self.helpers)
+        check = self._run(address_of(tables), address_of(arena), steps, self.helpers * (not alone))
         if is_timed:
             self._timings[alone].append((time.perf_counter() - start) / steps)
         if check != NO_FAILURE:

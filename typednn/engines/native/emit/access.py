@@ -50,12 +50,7 @@ def read(
     shape = Vectors(function, dtype, width, [])
     if count == width:
         return function.value(f"load {shape.type}, ptr {pointer}, align 1")
-    return read_masked(function, dtype, width, pointer, _mask(width, count))
-
-
-def read_masked(function: Function, dtype: DType, width: int, pointer: str, mask: str) -> str:
-    shape = Vectors(function, dtype, width, [])
-    arguments = f"ptr {pointer}", mask, f"{shape.type} zeroinitializer"
+    arguments = f"ptr {pointer}", _mask(width, count), f"{shape.type} zeroinitializer"
     return function.call(shape.type, f"llvm.masked.load.{shape.suffix}.p0", *arguments, pure=True)
 
 
@@ -74,12 +69,5 @@ def write(
         narrow = shuffle(function, dtype, width, vector, "poison", range(count))
         write(function, dtype, count, count, pointer, 1, narrow)
     else:
-        write_masked(function, dtype, width, pointer, _mask(width, count), vector)
-
-
-def write_masked(
-    function: Function, dtype: DType, width: int, pointer: str, mask: str, vector: str
-) -> None:
-    shape = Vectors(function, dtype, width, [])
-    arguments = f"{shape.type} {vector}", f"ptr {pointer}", mask
-    function.call("void", f"llvm.masked.store.{shape.suffix}.p0", *arguments)
+        arguments = f"{shape.type} {vector}", f"ptr {pointer}", _mask(width, count)
+        function.call("void", f"llvm.masked.store.{shape.suffix}.p0", *arguments)
