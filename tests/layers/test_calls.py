@@ -2,8 +2,10 @@
 
 import cProfile
 import dataclasses
+import gc
 import inspect
 import sys
+import weakref
 from typing import TYPE_CHECKING, ClassVar
 
 import cloudpickle
@@ -197,3 +199,47 @@ def test_a_field_may_be_called_flow():
         flow: object = dataclasses.field(default_factory=tn.Tanh)
 
     assert tn.predict(tn.sequential(Holder(ones(2))), X).shape == X.shape
+
+
+def test_an_inherited_method_does_not_hide_a_siblings():
+    class Base:
+        def forward(self, x: Float[Array, "n"], ctx):
+            return x, None
+
+    @tn.record
+    class Plain(Base):
+        pass
+
+    @tn.record
+    class Doubling(Base):
+        def forward(self, x, ctx):
+            return 2 * x, None
+
+    @tn.record
+    class Both(Plain, Doubling):
+        pass
+
+    assert [tn.forward(kind(), ones(1))[0] for kind in (Plain, Both)] == [1, 2]
+    assert "2 axes" in message_of(tn.ShapeError, Plain().forward, ones(1, 1), None)
+
+
+def test_a_long_call_keeps_no_model_alive():
+    @tn.record
+    class Experiment:
+        def __call__(self):
+            model = tn.mlp([2, 3], rng=0)
+            tn.forward(model, X)
+            alive = weakref.ref(model)
+            del model
+            gc.collect()
+            return alive()
+
+    assert Experiment()() is None
+
+
+def test_a_wrapper_may_pass_on_what_is_offered():
+    class Wrapper:
+        def __getattr__(self, name):
+            return getattr(tn.LastStep(), name)
+
+    assert tn.output_mask(Wrapper(), np.ones((2, 3), bool)).shape == (2,)

@@ -70,3 +70,28 @@ def test_only_the_targets_that_a_loss_refuses_become_labels():
         for labels in (LABELS * 1.0, LABELS)
     )
     assert found == expected
+
+
+def in_a_scan(x, layer):
+    return tn.ops.scan(lambda c, row: (c, tn.forward(layer, row)[0]), None, x.T[..., None])[1]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [in_a_scan, lambda x, layer: tn.forward(layer, (x / 5).astype(x.dtype)[..., None])[0]],
+)
+def test_a_refusal_that_no_edge_leads_back_from(function):
+    model = Apply(lambda x, ctx: function(x, tn.Linear.init(1, 2, rng=0)))
+    np.testing.assert_array_equal(tn.predict(model, COUNTS), tn.predict(model, COUNTS * 1.0))
+
+
+@pytest.mark.parametrize("scale", [1, 2])
+def test_ids_beside_counts_in_a_model_that_cannot_be_traced(scale):
+    table, linear = tn.Embedding.init(5, 2, rng=0), tn.Linear.init(3, 2, rng=0)
+
+    def function(x, ctx):
+        assert x["ids"].max() < 5
+        return tn.forward(table, x["ids"])[0].sum(1) + tn.forward(linear, x["n"] * scale)[0]
+
+    found = tn.predict(Apply(function), {"ids": COUNTS, "n": COUNTS.copy()})
+    np.testing.assert_array_equal(found, function({"ids": COUNTS, "n": COUNTS * 1.0}, None))

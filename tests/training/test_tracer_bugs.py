@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import typednn as tn
 from tests.reference import reference_data
@@ -48,7 +49,17 @@ def insists_in_a_scan(x):
     return tn.ops.scan(lambda c, row: (c, insists_on_an_array(row)), None, x)[1]
 
 
-@pytest.mark.parametrize("function", [insists_on_an_array, reads_a_private_name, insists_in_a_scan])
+BEYOND_THE_RULES = [
+    lambda x: x @ sparse.eye_array(3, dtype="f").tocsr(),
+    lambda x: x * (x != None),  # noqa: E711
+    lambda x: x * np.where(x > 0, (x > 0).astype(np.uint8), -1),
+    lambda x: x + 0 * x.sum().sum(0),
+]
+
+
+@pytest.mark.parametrize(
+    "function", [insists_on_an_array, reads_a_private_name, insists_in_a_scan, *BEYOND_THE_RULES]
+)
 def test_users_code_that_needs_real_arrays(function):
     state = state_with(function)
     with pytest.warns(RuntimeWarning, match="running on NumPy"):

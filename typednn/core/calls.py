@@ -27,7 +27,7 @@ class Call(NamedTuple):
     method: str
     args: tuple[Any, ...]
     caller: "Call | None"
-    finished: list[object]  # the owners of the calls that it has made so far
+    finished: dict[int, int]  # how often it has called each owner, by id so as to keep none alive
 
     def outwards(self) -> Iterator["Call"]:
         """Itself, and then each call that it is within."""
@@ -41,7 +41,7 @@ class Call(NamedTuple):
             return caller.path_in(tree)
         places = [x for x, part in parts_of(caller and caller.owner) if part is self.owner]
         if caller and places and (start := caller.path_in(tree)) is not None:
-            earlier = sum(owner is self.owner for owner in caller.finished)
+            earlier = caller.finished.get(id(self.owner), 0)
             return start + places[:: -1 if self.method == "backward" else 1][earlier % len(places)]
         return path_to(tree, self.owner)
 
@@ -71,18 +71,18 @@ def announced(function: Callable[..., R], method: str) -> Callable[..., R]:
     """A method whose every run is a `Call`."""
 
     @functools.wraps(function)
-    def call_announced(owner: object, /, *args: Any, **kwargs: Any) -> R:
-        innermost = _Now.call
-        call = tuple.__new__(Call, (owner, method, args, caller := innermost.get(), []))
+    def call_announced(self: object, *args: Any, **kwargs: Any) -> R:
+        innermost, given = _Now.call, (*args, *kwargs.values()) if kwargs else args
+        call = tuple.__new__(Call, (self, method, given, caller := innermost.get(), {}))
         token = innermost.set(call)
         try:
-            result = function(owner, *args, **kwargs)
+            result = function(self, *args, **kwargs)
             if observer := _Now.observer.get():
                 observer(call, result)
         finally:
             innermost.reset(token)
         if caller:
-            caller.finished.append(owner)
+            caller.finished[id(self)] = caller.finished.get(id(self), 0) + 1
         return result
 
     return call_announced
@@ -90,20 +90,6 @@ def announced(function: Callable[..., R], method: str) -> Callable[..., R]:
 
 def is_announced(function: object) -> bool:
     return getattr(getattr(function, "__code__", None), "co_name", "") == "call_announced"
-
-
-class Reloadable:
-    """A method that is no function: IPython's autoreload would give a wrapper the new code of what
-    it wraps, but leave it the wrong globals."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.__wrapped__ = function
-
-    def __get__(self, owner: object, cls: type | None = None) -> Any:
-        return self.__wrapped__.__get__(owner, cls)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.__wrapped__(*args, **kwargs)
 
 
 def method_of(owner: object, name: str) -> Callable[..., Any]:
@@ -130,7 +116,7 @@ def layer_path(layer: object) -> str | None:
     if (call := next((call for call in calls if call.owner is layer), None)) is None:
         if not calls:
             return None
-        caller = calls[0]._replace(finished=calls[0].finished[:-1])
-        call = Call(layer, caller.method, (), caller, [])
+        caller = calls[0]._replace(finished={id(layer): calls[0].finished.get(id(layer), 1) - 1})
+        call = Call(layer, caller.method, (), caller, {})
     roots = [outer.owner for outer in calls[::-1] if is_layer(outer.owner)]
     return next((f"model{path}" for root in roots if (path := call.path_in(root))), None)

@@ -5,6 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from typednn.core import dims
 from typednn.core.hints import forward_hints, pattern_of
+from typednn.core.nodes import offers
 from typednn.core.report import Entry, Mismatch, first_conflict
 from typednn.core.verify import array_entries
 
@@ -30,7 +31,7 @@ class Flow:
     def through(self, layer: Any, path: str) -> "Flow":
         """The output of `layer`, at `path` in its model. Raises `ShapeError` if this cannot fit."""
         # The class is asked, since a field may well be called "flow".
-        is_offered = isinstance(type(layer), HasFlow)
+        is_offered = offers(type(layer), HasFlow)
         result: Flow = layer.flow(self, path) if is_offered else self._by_annotations(layer, path)
         self.outputs[path] = result.shape
         return result if result.outputs is self.outputs else replace(result, outputs=self.outputs)

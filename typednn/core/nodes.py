@@ -1,10 +1,15 @@
 """The containers that trees are made of: records, dataclasses, tuples, lists and dictionaries."""
 
 import dataclasses
-from collections.abc import Iterator
-from typing import Any
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
+from typing_extensions import get_protocol_members
+
+T = TypeVar("T")
+_members = functools.cache(get_protocol_members)
 
 
 def is_array(value: object) -> bool:
@@ -17,6 +22,11 @@ def is_record(value: object) -> bool:
 
 def is_layer(value: object) -> bool:
     return dataclasses.is_dataclass(type(value)) and hasattr(value, "forward")
+
+
+def offers(value: object, protocol: Callable[..., T]) -> TypeGuard[T]:
+    """From Python 3.12 on, `isinstance` would miss what a wrapper passes on by `__getattr__`."""
+    return all(hasattr(value, name) for name in _members(protocol))
 
 
 def is_same_class(a: type, b: type) -> bool:

@@ -2,17 +2,15 @@
 
 import dataclasses
 import functools
-import inspect
 import itertools
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Literal, TypeAlias, TypeVar, dataclass_transform, get_args
 
 import numpy as np
 
-from typednn.core.calls import Reloadable, announced, is_announced
-from typednn.core.checked import checked, with_arrays_checked
 from typednn.core.hints import note_local_names
 from typednn.core.memo import Memo
+from typednn.core.methods import wrap_methods
 from typednn.core.nodes import children, is_array
 from typednn.core.seal import intern, sealer
 from typednn.core.signature import signature
@@ -71,12 +69,7 @@ def record(cls: type[T]) -> type[T]:
         if name not in own:
             setattr(cls, name, method)
     is_ours = cls.__module__.startswith("typednn.")
-    for name in ("forward", "backward", "__call__"):
-        found = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
-        if inspect.isfunction(found) and not is_announced(found) and name not in made._field_names:
-            check = checked if is_ours and name != "__call__" else with_arrays_checked
-            run = announced(check(found), name)
-            setattr(cls, name, run if is_ours else Reloadable(run))
+    wrap_methods(cls, is_ours=is_ours)
     if is_ours:
         BUILT_IN[cls.__name__] = cls
         BUILT_IN_TYPES.add(cls)

@@ -222,12 +222,16 @@ def apply_rule(function: Rule, args: Any, kwargs: Any) -> Any:
         except TypeError as mismatch:
             refuse(f"{name} with these arguments", str(mismatch))
         raise error from None
+    except (np.exceptions.AxisError, OverflowError) as error:
+        # NumPy lets a few through, such as axis 0 of a number. Otherwise it raises its own.
+        function(*map(stand_in, args), **kwargs)
+        refuse(f"{name} with these arguments", str(error))
 
 
 def stand_in(x: Any) -> Any:
     """A real array of this shape and dtype that takes no memory, for NumPy to check a call on."""
     if type(x) is not Tracer:
-        return x
+        return type(x)(map(stand_in, x)) if type(x) in (list, tuple) else x
     return np.ndarray(x.shape, x.dtype, bytes(8), strides=(0,) * x.ndim)
 
 
@@ -238,6 +242,7 @@ def lift(x: Any, dtype: DType | None = None) -> Node:
     if isinstance(x, list | tuple) and any(type(item) is Tracer for item in x):
         return lift(Tracer.rules[np.stack](x), dtype)
     value = np.asarray(require_plain(x), dtype)
+    supported(value.dtype)
     if value.size > 1 and _is_uniform(value):
         return broadcast(lift(value.flat[0]), value.shape)
     return emit(Constant(freeze_array(value)), (), value.shape, value.dtype)

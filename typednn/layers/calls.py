@@ -11,7 +11,7 @@ from typednn.core.calls import describe_layer, layer_path, method_of, parts_of, 
 from typednn.core.dims import PartialShape
 from typednn.core.errors import ShapeError
 from typednn.core.gradients import PURE
-from typednn.core.nodes import is_array, is_layer
+from typednn.core.nodes import is_array, is_layer, offers
 from typednn.core.record import BUILT_IN_TYPES
 from typednn.core.structure import structure_of
 from typednn.core.tree import all_marked, map_arrays
@@ -32,9 +32,7 @@ class HasOutputMask(Protocol):
 def output_mask(layer: object, mask: Array | None) -> Array | None:
     """Which positions of the layer's output are real, given those of its input."""
     mask = as_mask(mask)
-    return (
-        layer.output_mask(mask) if mask is not None and isinstance(layer, HasOutputMask) else mask
-    )
+    return layer.output_mask(mask) if mask is not None and offers(layer, HasOutputMask) else mask
 
 
 def forward_part(layer: Any, name: str | int | None, x: Any, ctx: Context) -> _Pair:
@@ -105,7 +103,7 @@ def _is_trained(layer: object, step: str) -> bool:
 
 def _require_same_positions(layer: object, mask: Array, x: Any, y: Any) -> None:
     """The mask passes through a layer without `output_mask`, so it must still be about `y`."""
-    if isinstance(layer, HasOutputMask) or not (is_array(x) and is_array(y)):
+    if offers(layer, HasOutputMask) or not (is_array(x) and is_array(y)):
         return
     # With as many features as steps, the mask would fit an output that has lost its time axis.
     may_lack_time = (

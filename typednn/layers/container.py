@@ -22,42 +22,42 @@ else:
 
 
 class Container:
-    rule: ClassVar[Rule]
+    shape_rule: ClassVar[Rule]
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if rule := RULES.get(f"{cls.__module__}.{cls.__name__}"):
-            cls.rule = rule
+            cls.shape_rule = rule
 
     def __post_init__(self) -> None:
-        for step, part in self.parts():
+        for step, part in self.placed_parts():
             if part is not None or step != "shortcut":
                 require_layer(step, part)
         refuse_shared_parameters(self)
 
-    def parts(self) -> list[tuple[str, Any]]:
+    def placed_parts(self) -> list[tuple[str, Any]]:
         """Each with its place, such as "layers[0]"."""
-        first, *others = fields = self.rule.fields
+        first, *others = fields = self.shape_rule.fields
         if isinstance(held := getattr(self, first), tuple | list) and not others:
             return [(f"{first}[{index}]", part) for index, part in enumerate(held)]
         return [(name, getattr(self, name)) for name in fields]
 
-    def with_parts(self, parts: Iterable[Any]) -> Self:
-        first, *others = fields = self.rule.fields
+    def with_placed_parts(self, parts: Iterable[Any]) -> Self:
+        first, *others = fields = self.shape_rule.fields
         is_tuple = isinstance(getattr(self, first), tuple | list) and not others
         return replace(self, **dict(zip(fields, [tuple(parts)] if is_tuple else parts)))
 
     def output_mask(self, mask: Array | None) -> Array | None:
         """Of branches, the positions that are real in them all."""
-        parts = [part for _, part in self.parts()]
-        if self.rule.merge is None:
+        parts = [part for _, part in self.placed_parts()]
+        if self.shape_rule.merge is None:
             return functools.reduce(lambda mask, part: output_mask(part, mask), parts, mask)
         masks = [found for part in parts if (found := output_mask(part, mask)) is not None]
         return functools.reduce(operator.and_, masks) if masks else None
 
     def flow(self, flow: Flow, path: str) -> Flow:
-        if self.rule.merge is None:
-            for step, part in self.parts():
+        if self.shape_rule.merge is None:
+            for step, part in self.placed_parts():
                 flow = flow.through(part, f"{path}.{step}")
             return flow
         where = f"{path} ({type(self).__name__})"
@@ -65,12 +65,12 @@ class Container:
         def merged(x: Flow) -> PartialShape:
             outputs = [
                 None if part is None else x.through(part, f"{path}.{step}").shape
-                for step, part in self.parts()
+                for step, part in self.placed_parts()
             ]
             return self._merged(where, x.shape, outputs)
 
         shape = merged(flow)
-        if shape != flow.shape and any(part is None for _, part in self.parts()):
+        if shape != flow.shape and any(part is None for _, part in self.placed_parts()):
             try:  # the input is added to the output, so more is now known of it
                 merged(Flow(shape))
             except ShapeError as error:
@@ -86,8 +86,8 @@ class Container:
     def _merged(
         self, where: str, x: PartialShape, outputs: Sequence[PartialShape | None]
     ) -> PartialShape:
-        assert self.rule.merge
+        assert self.shape_rule.merge
         try:
-            return self.rule.merge(where, x, outputs)
+            return self.shape_rule.merge(where, x, outputs)
         except Mistake as mistake:
             raise ShapeError(*mistake.args) from None

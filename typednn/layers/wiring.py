@@ -22,7 +22,7 @@ def wired(layer: Any, two_way: TwoWay) -> tuple[Any, TwoWay]:
         return replace(layer, follows_bidirectional=two_way), False
     if isinstance(layer, Container):
         parts, two_way = wired_parts(layer, two_way)
-        return layer.with_parts(parts), two_way
+        return layer.with_placed_parts(parts), two_way
     if any(wired(part, False)[1] is not False for _, part in parts_of(layer)):
         return layer, None
     if two_way is False:
@@ -35,8 +35,8 @@ def wired(layer: Any, two_way: TwoWay) -> tuple[Any, TwoWay]:
 
 
 def wired_parts(layer: Container, two_way: TwoWay) -> tuple[list[Any], TwoWay]:
-    parts, ends, merge = [], [], layer.rule.merge
-    for _, part in layer.parts():
+    parts, ends, merge = [], [], layer.shape_rule.merge
+    for _, part in layer.placed_parts():
         part, end = (None, two_way) if part is None else wired(part, two_way)
         parts.append(part)
         ends.append(end)

@@ -119,6 +119,8 @@ class Divergence(Generic[Model]):
 
     def _first_fault(self, state: TrainState[Model], batch: Piece) -> _Fault | None:
         """Takes the step on NumPy, and looks at what each layer returns."""
+        layout = structure_of(state)
+        state = layout.build(layout.flatten(state))  # so that no layer stands at two places
         runner = Runner(state, self._step, "numpy")
         faults: list[_Fault] = []
 

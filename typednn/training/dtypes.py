@@ -95,32 +95,41 @@ def _takes_all(hint: Any, dtypes: list[DType]) -> bool:
 
 
 def _input_hint(layer: Any) -> Any:
-    if isinstance(layer, Container) and layer.parts():
-        return _input_hint(layer.parts()[0][1])
+    if isinstance(layer, Container) and layer.placed_parts():
+        return _input_hint(layer.placed_parts()[0][1])
     return forward_hints(layer)[1] if hasattr(type(layer), "forward") else Any
 
 
 def _settled(
     readings: Readings, judges: tuple[Any, Any], first_row: Callable[[DTypes], Any]
 ) -> Readings:
-    """Each failure moves the arrays behind it on to their next dtype, so there are at most two
-    tries for each. If none works, the real run says what is wrong."""
-    left = readings
-    unrefused: list[Readings] = []
-    while any(len(options) > 1 for options in readings):
+    """Each failure moves the arrays behind it on to their next dtype, for a few tries an array.
+
+    If none works, the real run says what is wrong.
+    """
+    open_ones = [i for i, options in enumerate(readings) if len(options) > 1]
+    chosen: DTypes | None = tuple(options[0] for options in readings)
+    failures: dict[DTypes, _Failure] = {}
+
+    def moved(dtypes: DTypes, places: list[int]) -> DTypes:
+        pairs = enumerate(zip(readings, dtypes))
+        return tuple(xs[(xs.index(x) + (i in places)) % len(xs)] for i, (xs, x) in pairs)
+
+    while open_ones and chosen and len(failures) <= 3 * len(open_ones):
         with checks(True), np.errstate(all="ignore"):
-            failure = _failure(*judges, partial(first_row, tuple(options[0] for options in left)))
-        if failure is None or not failure.is_refusal:  # it may dislike one row, and not the dtypes
-            unrefused.insert(len(unrefused) if failure else 0, left)
-        blamed = [i for i in (failure.sources if failure else ()) if len(left[i]) > 1]
-        if not blamed:
-            break
-        left = [options[i in blamed :] for i, options in enumerate(left)]
-    return [options[:1] for options in [*unrefused, readings][0]]
+            failure = _failure(*judges, partial(first_row, chosen))
+        if failure is None:
+            return [[dtype] for dtype in chosen]
+        failures[chosen], blamed = failure, failure.sources or open_ones
+        changes = [moved(chosen, places) for places in (blamed, *([i] for i in blamed))]
+        chosen = next((dtypes for dtypes in changes if dtypes not in failures), None)
+    # It may dislike the one row, and not the dtypes.
+    unrefused = [[[x] for x in dtypes] for dtypes, why in failures.items() if not why.is_refusal]
+    return unrefused[0] if unrefused else [options[:1] for options in readings]
 
 
 class _Failure(NamedTuple):
-    sources: list[int]  # among the batch's arrays
+    sources: list[int]  # among the batch's arrays, if they are known
     is_refusal: bool  # by an annotation
 
 
@@ -144,13 +153,12 @@ def _failure(model: Any, loss: Any, first_row: Callable[[], Any]) -> _Failure | 
         except Exception:
             continue
         return None
-    return _Failure(list(range(len(arrays))), False)
+    return _Failure([], False)
 
 
 def _sources(culprit: Any, arrays: list[Any], *, through_floats: bool) -> list[int]:
     if type(culprit) is not Tracer:  # values are all that there is to go by
-        alike = [i for i, x in enumerate(arrays) if _holds_the_same(x, culprit)]
-        return alike or list(range(len(arrays)))
+        return [i for i, x in enumerate(arrays) if _holds_the_same(x, culprit)]
     reached, pending = set(), [culprit.node]
     while pending:
         node = pending.pop()

@@ -8,6 +8,7 @@ import numpy as np
 
 from typednn.core.annotations import Array
 from typednn.core.dispatch import is_tracing
+from typednn.core.nodes import offers
 from typednn.core.settings import require_count
 from typednn.core.structure import structure_of
 from typednn.core.tree import map_arrays
@@ -128,7 +129,7 @@ def evaluate(
 
 
 def score_names(loss: Loss, metrics: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(["loss", *["accuracy"] * isinstance(loss, HasAccuracy), *metrics]))
+    return list(dict.fromkeys(["loss", *["accuracy"] * offers(loss, HasAccuracy), *metrics]))
 
 
 def try_out(model: Layer, loss: Loss, data: Data, rows: int) -> None:
@@ -198,7 +199,7 @@ def _scores(
 def _scores_of(model: Layer, loss: Loss, outputs: Any, batch: Batch) -> Scores:
     mean, cache = score(model, loss, outputs, batch.y, batch.mask, batch.sample_weight)
     scores = {"loss": (mean, cache.total_weight)}
-    if isinstance(loss, HasAccuracy):
+    if offers(loss, HasAccuracy):
         weight = position_weight(model, batch.mask, batch.sample_weight)
         scores["accuracy"] = loss.accuracy(outputs, batch.y, weight)
     return scores

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from typednn.core.annotations import Array
 from typednn.core.hints import signature_of
+from typednn.core.nodes import offers
 from typednn.core.settings import require_count
 from typednn.core.structure import Structure, structure_of
 from typednn.engines.protocol import Engine, placement
@@ -202,7 +203,7 @@ def _length(batches: object) -> int:
 @functools.lru_cache(maxsize=64)
 def _min_batch_size(layout: Structure) -> int:
     classes: set[Any] = layout.classes
-    return max((x.min_batch_size for x in classes if isinstance(x, HasMinBatchSize)), default=1)
+    return max((x.min_batch_size for x in classes if offers(x, HasMinBatchSize)), default=1)
 
 
 def _cuts(

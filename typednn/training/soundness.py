@@ -64,7 +64,9 @@ def require_logits(model: object, loss: object) -> None:
 def _last_layer(layer: object, path: str) -> tuple[str, object] | None:
     """The last that does more than drop, average or rearrange its input."""
     if isinstance(layer, Sequential | Frozen | Concat):
-        ends = list(filter(None, (_last_layer(x, f"{path}.{step}") for step, x in layer.parts())))
+        ends = list(
+            filter(None, (_last_layer(x, f"{path}.{step}") for step, x in layer.placed_parts()))
+        )
         if isinstance(layer, Concat):
             return next((x for x in ends if isinstance(x[1], Sigmoid | Softmax)), (path, layer))
         return ends[-1] if ends else None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from typednn.core.annotations import Array
-from typednn.core.nodes import is_array
+from typednn.core.nodes import is_array, offers
 from typednn.core.record import replace
 from typednn.core.structure import structure_of
 from typednn.losses.cross_entropy import CrossEntropy
@@ -37,7 +37,7 @@ def _has_class_weight(loss: object) -> bool:
 def total_weight(model: object, loss: Any, batch: Batch) -> Any:
     """What the loss is a mean over, as far as that can be told without the model's outputs."""
     weight = position_weight(model, batch.mask, batch.sample_weight)
-    if isinstance(loss, HasTotalWeight) and is_array(batch.y):
+    if offers(loss, HasTotalWeight) and is_array(batch.y):
         return loss.total_weight(batch.y, weight)
     if weight is None:
         return structure_of(batch).leaves[0].shape[0]
