@@ -9,10 +9,11 @@ from tests.onnx.support import Apply, assert_runs_alike, exported
 from tests.reference import JAX, assert_trees_close
 from typednn.graph.capture import capture
 from typednn.graph.evaluate import evaluate
-from typednn.graph.open import bind, leave_open
+from typednn.graph.node import Graph, Node
+from typednn.graph.open import leave_open
 from typednn.graph.primitives import PRIMITIVES
 from typednn.graph.simplify import drop_dead
-from typednn.graph.sizes import named
+from typednn.graph.sizes import OpenSize, named, size_at
 from typednn.graph.tracer import Tracer, lift
 from typednn.ops import convolution, pooling
 from typednn.ops.window import Window
@@ -152,6 +153,21 @@ def test_a_summary_inside_a_trace_may_read_its_arrays():
         return len(tn.summary(Apply(lambda y: y + x), x.shape).rows), x
 
     assert tn.jit(rows)(X)[0] == 1
+
+
+def bind(graph, sizes):
+    def bound(value):
+        if isinstance(value, Graph):
+            return bind(value, sizes)
+        if type(value) is tuple:
+            return tuple(map(bound, value))
+        return size_at(value, sizes) if isinstance(value, OpenSize) else value
+
+    new = {}
+    for node in graph.inputs + graph.nodes:
+        op = type(node.op)(*map(bound, vars(node.op).values()))
+        new[node] = Node(op, tuple(new[x] for x in node.args), bound(node.shape), node.dtype)
+    return Graph(*([new[x] for x in part] for part in (graph.inputs, graph.nodes, graph.outputs)))
 
 
 def test_two_axes_can_be_left_open():

@@ -2,7 +2,7 @@
 
 Users' code needs real integers, so a trace always has them. Afterwards a size that differs between
 the traces becomes an `OpenSize`, and a constant that differs is worked out from it. Each call of
-`leave_open` opens one axis; `bind` gives the graph for given lengths.
+`leave_open` opens one axis.
 """
 
 import dataclasses
@@ -16,7 +16,7 @@ from typednn.core.annotations import Array, Shape
 from typednn.core.errors import TraceError
 from typednn.graph.node import Graph, Node, Primitive
 from typednn.graph.primitives import Broadcast, Constant, Elementwise, Positions, Require, SizeOf
-from typednn.graph.sizes import OpenSize, fitted, named, size_at
+from typednn.graph.sizes import OpenSize, fitted, named
 
 _SIZES = ("starts", "widths", "size")  # the attributes that may be open
 _FLOAT = np.dtype(np.float64)
@@ -25,21 +25,6 @@ _FLOAT = np.dtype(np.float64)
 def leave_open(graphs: Mapping[int, Graph], name: str) -> Graph:
     """`graphs` holds four traces or more, by length: three fix a polynomial, and others test it."""
     return _Merger(name, list(graphs)).merged(list(graphs.values()))
-
-
-def bind(graph: Graph, sizes: Mapping[str, int]) -> Graph:
-    def bound(value: Any) -> Any:
-        if isinstance(value, Graph):
-            return bind(value, sizes)
-        if type(value) is tuple:
-            return tuple(map(bound, value))
-        return size_at(value, sizes) if isinstance(value, OpenSize) else value
-
-    new: dict[Node, Node] = {}
-    for node in graph.inputs + graph.nodes:
-        op = type(node.op)(*map(bound, vars(node.op).values()))
-        new[node] = Node(op, tuple(new[x] for x in node.args), bound(node.shape), node.dtype)
-    return Graph(*([new[x] for x in part] for part in (graph.inputs, graph.nodes, graph.outputs)))
 
 
 class _Merger:

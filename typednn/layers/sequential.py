@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, Generic, TypeVarTuple, overload
+from typing import Any, Generic, TypeVarTuple, cast, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -46,7 +46,7 @@ class Sequential(Container, Generic[*Layers]):
 
     def forward(self, x: Any, ctx: Context) -> tuple[Output, SequentialCache[*Layers]]:
         caches = []
-        for index, layer in enumerate(self._layers):
+        for index, layer in enumerate(cast(Any, self.layers)):
             try:
                 x, cache = forward_part(layer, index, x, ctx)
             except ShapeError as error:
@@ -61,14 +61,10 @@ class Sequential(Container, Generic[*Layers]):
         if not isinstance(cache, SequentialCache) or len(cache.caches) != len(self.layers):
             raise TypeError("this cache is another layer's: pass the one that forward returned")
         grads = []
-        for layer, layer_cache in zip(self._layers[::-1], cache.caches[::-1]):
+        for layer, layer_cache in zip(cast(Any, self.layers)[::-1], cache.caches[::-1]):
             grad, layer_grads = backward_part(layer, layer_cache, grad)
             grads.append(layer_grads)
         return grad, assemble(type(self), [tuple(grads[::-1])])
-
-    @property
-    def _layers(self) -> tuple[Any, ...]:
-        return self.layers
 
     def _with_origin(self, error: ShapeError, index: int) -> ShapeError:
         """Add to `error` which layer made the input that `layers[index]` refused."""

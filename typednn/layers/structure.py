@@ -3,7 +3,7 @@
 import functools
 import itertools
 import operator
-from typing import Any, Generic, TypeVarTuple
+from typing import Any, Generic, TypeVarTuple, cast
 
 import numpy as np
 from typing_extensions import TypeVar
@@ -76,7 +76,10 @@ class Concat(Container, Generic[*Branches]):
 
     def forward(self, x: Any, ctx: Context) -> tuple[Array, ConcatCache]:
         outputs, caches = zip(
-            *(forward_part(branch, index, x, ctx) for index, branch in enumerate(self._branches))
+            *(
+                forward_part(branch, index, x, ctx)
+                for index, branch in enumerate(cast(Any, self.branches))
+            )
         )
         shapes = tuple(output.shape for output in outputs)
         if len({shape[:-1] for shape in shapes}) > 1:
@@ -86,14 +89,12 @@ class Concat(Container, Generic[*Branches]):
     def backward(self, cache: ConcatCache, grad: Array) -> tuple[Output, "Concat[*Branches]"]:
         *starts, width = itertools.accumulate(shape[-1] for shape in cache.shapes)
         require_gradient(self, grad, (*cache.shapes[0][:-1], width))
-        parts = zip(self._branches, cache.caches, np.split(grad, starts, axis=-1), strict=True)
+        parts = zip(
+            cast(Any, self.branches), cache.caches, np.split(grad, starts, axis=-1), strict=True
+        )
         grads_x, grads = zip(*(backward_part(branch, kept, part) for branch, kept, part in parts))
         grad_x = map_leaves(lambda *terms: functools.reduce(operator.add, terms), *grads_x)
         return grad_x, assemble(type(self), [grads])
-
-    @property
-    def _branches(self) -> tuple[Any, ...]:
-        return self.branches
 
 
 def concat(*branches: *Branches) -> Concat[*Branches]:

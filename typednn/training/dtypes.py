@@ -73,7 +73,8 @@ def _find(
             options += [_LABELS] * (kind in "fb") + [floats] * (kind != "f" and len(leaf.shape) > 1)
             hint = forward_hints(loss, 1)[1] if leaf.path == "y" else Any
             options[:] = _allowed(options, hint)
-            if any(is_array_hint(x) and _takes_all(x, options) for x in alternatives(hint)):
+            members = filter(is_array_hint, alternatives(hint))
+            if any(all(takes_dtype(x, dtype) for dtype in options) for x in members):
                 del options[1:]  # as for regression, where any numbers will do
     return tuple(options[0] for options in _settled(readings, (model, loss), first_row))
 
@@ -88,10 +89,6 @@ def _as_held(leaf: Leaf, precision: DType | None) -> DType:
 
 def _allowed(options: list[DType], hint: Any) -> list[DType]:
     return [dtype for dtype in options if takes_dtype(hint, dtype)] or options[:1]
-
-
-def _takes_all(hint: Any, dtypes: list[DType]) -> bool:
-    return all(takes_dtype(hint, dtype) for dtype in dtypes)
 
 
 def _input_hint(layer: Any) -> Any:

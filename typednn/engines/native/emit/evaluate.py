@@ -45,8 +45,8 @@ class Place(NamedTuple):
             self.function, {part: self.pointers[part] for a in accesses for part in a.parts()}
         )
 
-    def lines(self, access: Access, cells: Sequence[Cell]) -> list[str]:
-        """A pointer into each line of the cache that `cells` use."""
+    def prefetch(self, access: Access, cells: Sequence[Cell]) -> None:
+        """Each line that `cells` use, into the level 2 cache."""
         size, axis = access.buffer.dtype.itemsize, len(cells[0].position) - 1
         ends: dict[int, tuple[Shape, int]] = {}
         for cell in cells:
@@ -57,11 +57,8 @@ class Place(NamedTuple):
                 line = access.distance(cell.position) * size // ALIGNMENT
                 if line + 1 not in ends or ends[line + 1][1]:
                     ends[line + 1] = cell.position, cell.lanes - 1
-        return [self.address(access, position, axis, lane) for position, lane in ends.values()]
-
-    def prefetch(self, access: Access, cells: Sequence[Cell]) -> None:
-        """Into the level 2 cache."""
-        for pointer in self.lines(access, cells):
+        for position, lane in ends.values():
+            pointer = self.address(access, position, axis, lane)
             self.function.call(
                 "void", "llvm.prefetch.p0", f"ptr {pointer}", "i32 0", "i32 2", "i32 1"
             )

@@ -78,22 +78,13 @@ class _Nest:
         self._finish(place, tile, cells, totals)
 
     def _prepare_stores(self, place: Place, cells: list[Cell]) -> None:
-        """Fetch what the tile's stores need, while its sums are worked out.
-
-        Another core may hold a copy of a line to be written, and making it give that up is slow. A
-        prefetch does not do it, but rewriting one byte does.
-        """
+        """Fetch what the tile's stores need, while its sums are worked out."""
         kernel, function = self.kernel, self.function
         if math.prod(kernel.shape[kernel.rank :]) < 32 or kernel.across:
             return
         for access in loads_in(kernel.epilogue):
             if access.buffer.nbytes > function.module.target.cache_bytes and not access.lookup:
                 place.prefetch(access, cells)
-        for access, _ in kernel.stores:
-            if access.buffer.is_contended:
-                for pointer in place.lines(access, cells):
-                    byte = function.value(f"load volatile i8, ptr {pointer}")
-                    function.effect(f"store volatile i8 {byte}, ptr {pointer}")
 
     def _finish(self, place: Place, tile: Shape, cells: list[Cell], totals: Vectors) -> None:
         def store(at: Place, some: list[Cell], names: list[str]) -> None:

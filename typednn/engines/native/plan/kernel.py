@@ -21,7 +21,6 @@ class Buffer:
     depth: int = 0  # of the loop in which it is written
     slot: int | None = None
     data: Array | None = None
-    is_contended: bool = False  # other cores read what one writes, step after step
 
     @property
     def is_temporary(self) -> bool:

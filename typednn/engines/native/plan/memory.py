@@ -1,6 +1,6 @@
 """Where each temporary lives, and which results may overwrite the arguments that they replace."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -79,13 +79,6 @@ def _first_fit(spans: dict[Buffer, list[int]]) -> tuple[dict[Buffer, int], int]:
         alive.append((offset, offset + size, last))
         total = max(total, offset + size)
     return offsets, total
-
-
-def mark_contended(stages: list[Stage], arena: Arena, pairs: list[tuple[Buffer, Buffer]]) -> None:
-    """Shared temporaries are; so is the `new` of each `old` that more than its update reads."""
-    readers = Counter(buffer for stage in stages for job in stage for buffer in job.statement.reads)
-    for buffer in [*arena.shared, *(new for old, new in pairs if readers[old] > 1)]:
-        buffer.is_contended = True
 
 
 def overwritable(stages: list[Stage], pairs: list[tuple[Buffer, Buffer]], tasks: int) -> list[bool]:

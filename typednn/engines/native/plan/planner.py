@@ -12,7 +12,7 @@ from typednn.engines.native.plan.chunks import Batching
 from typednn.engines.native.plan.fuse import drop_unread, fuse
 from typednn.engines.native.plan.kernel import Buffer
 from typednn.engines.native.plan.lower import Check, keeper, lower
-from typednn.engines.native.plan.memory import Arena, lay_out, mark_contended, overwritable
+from typednn.engines.native.plan.memory import Arena, lay_out, overwritable
 from typednn.engines.native.plan.panels import in_panels
 from typednn.engines.native.plan.schedule import Stage, schedule
 from typednn.engines.native.plan.tensor import stored
@@ -58,8 +58,6 @@ def make_plan(graph: Graph, batched: list[int], state: int, target: Target, thre
         for stage in schedule(statements, tasks, target)
     ]
     arena, pairs = lay_out(stages, tasks), list(zip(buffers[:state], buffers[count:]))
-    if tasks > 1:
-        mark_contended(stages, arena, pairs)
     return Plan(stages, tasks, arena, buffers, checks, cycles, overwritable(stages, pairs, tasks))
 
 

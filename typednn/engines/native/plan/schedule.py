@@ -1,6 +1,5 @@
 """Sharing statements out among tasks, in stages with a barrier after each."""
 
-import dataclasses
 import math
 from collections import defaultdict
 from typing import NamedTuple
@@ -31,7 +30,6 @@ Stage = list[Job]
 def schedule(statements: list[Statement], tasks: int, target: Target) -> list[Stage]:
     if tasks == 1:
         return [[Job(statement, 0) for statement in statements]]
-    statements = [part for statement in statements for part in _results_apart(statement, target)]
     needs = dependencies(statements)
     repeated = _worth_repeating(statements, target)
     stages: defaultdict[int, Stage] = defaultdict(list)
@@ -59,18 +57,6 @@ def schedule(statements: list[Statement], tasks: int, target: Target) -> list[St
         placed[statement] = level, job
         stages[level].append(job)
     return [stages[level] for level in sorted(stages)]
-
-
-def _results_apart(statement: Statement, target: Target) -> list[Statement]:
-    """A tiny kernel as two, so that each task may repeat the one that writes no result."""
-    if isinstance(statement, Loop) or estimate(statement, target) > target.meeting_cycles / 2:
-        return [statement]
-    inner = tuple(store for store in statement.stores if store.access.buffer.is_temporary)
-    results = tuple(store for store in statement.stores if store.access.buffer.slot is not None)
-    if not inner or not results or statement.reads & statement.writes:
-        return [statement]
-    others = tuple(store for store in statement.stores if store not in results)
-    return [dataclasses.replace(statement, stores=stores) for stores in (others, results)]
 
 
 def _worth_repeating(statements: list[Statement], target: Target) -> set[Statement]:
