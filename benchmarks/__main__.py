@@ -2,6 +2,7 @@
 
 import argparse
 
+from benchmarks.derived import derived
 from benchmarks.drawn_fits import drawn_fits
 from benchmarks.estimators import estimators
 from benchmarks.features import features
@@ -11,7 +12,7 @@ from benchmarks.scaling import scaling
 from benchmarks.speed import large, odd, prediction, reference, training
 
 _RACES = reference, training, odd, large, prediction, spiral, jax_engine, estimators, drawn_fits
-TABLES = {table.__name__: table for table in (*_RACES, neighbours, features, scaling)}
+TABLES = {table.__name__: table for table in (*_RACES, derived, neighbours, features, scaling)}
 
 
 def main() -> None:

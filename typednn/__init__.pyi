@@ -8,6 +8,9 @@ from .core.flow import Flow as Flow, HasFlow as HasFlow
 from .core.record import field as field, record as record
 from .core.switch import checks as checks
 from .core.tree import leaves as leaves, map_leaves as map_leaves, with_leaves as with_leaves
+from .derive.grad import grad as grad, value_and_grad as value_and_grad
+from .derive.module import Module as Module, update_state as update_state
+from .derive.vmap import vmap as vmap
 from .engines.jit import jit as jit
 from .inspect.gradients import check_gradients as check_gradients
 from .inspect.summary import summary as summary
@@ -71,6 +74,7 @@ from .losses.protocol import (
     Loss as Loss,
 )
 from .losses.regression import MAE as MAE, MSE as MSE, Huber as Huber
+from .ops.gradient import stop_gradient as stop_gradient
 from .ops.require import require as require
 from .optimizers.adam import Adam as Adam, AdamW as AdamW
 from .optimizers.adaptive import Adagrad as Adagrad, RMSProp as RMSProp

@@ -84,17 +84,28 @@ def outputs(case: Case, parameters, x):
     return _linear(x, weights)
 
 
-def _training(problem: Problem):
+def _cross_entropy(case: Case, parameters, x, y):
+    log_probs = nn.log_softmax(outputs(case, parameters, x))
+    return -(log_probs * nn.one_hot(y, log_probs.shape[-1])).sum(-1).mean()
+
+
+def _residual(case: Case, parameters, x, _):
+    def total(h):
+        weights = iter(parameters)
+        for _ in case.sizes[2:]:
+            h = jnp.tanh(_linear(h, weights))
+        return _linear(h, weights).sum()
+
+    return ((jax.grad(lambda x: jax.grad(total)(x).sum())(x) + jnp.sin(x)) ** 2).mean()
+
+
+def _training(problem: Problem, loss_of=_cross_entropy):
     case = problem.case
     optimizer = optax.sgd(case.rate) if case.optimizer == "sgd" else optax.adam(case.rate)
 
-    def loss_of(parameters, x, y):
-        log_probs = nn.log_softmax(outputs(case, parameters, x))
-        return -(log_probs * nn.one_hot(y, log_probs.shape[-1])).sum(-1).mean()
-
     def step(state, batch):
         parameters, slots = state
-        loss, grads = jax.value_and_grad(loss_of)(parameters, *batch)
+        loss, grads = jax.value_and_grad(loss_of, 1)(case, parameters, *batch)
         updates, slots = optimizer.update(grads, slots)
         return (optax.apply_updates(parameters, updates), slots), loss
 
@@ -106,8 +117,8 @@ def _training(problem: Problem):
     )
 
 
-def scan(problem: Problem):
-    step, state, data = _training(problem)
+def scan(problem: Problem, loss_of=_cross_entropy):
+    step, state, data = _training(problem, loss_of)
     epoch = jax.jit(functools.partial(lax.scan, step), donate_argnums=0)
 
     def run():
@@ -138,3 +149,15 @@ def predict(problem: Problem):
     function = jax.jit(functools.partial(outputs, problem.case))
     parameters, x = list(map(jnp.asarray, problem.weights)), jnp.asarray(problem.x[0])
     return lambda: function(parameters, x).block_until_ready()
+
+
+physics = functools.partial(scan, loss_of=_residual)
+
+
+def per_sample(problem: Problem):
+    def loss(parameters, x, y):
+        return _cross_entropy(problem.case, parameters, x[None], y[None])
+
+    gradients = jax.jit(jax.vmap(jax.grad(loss), (None, 0, 0)))
+    arguments = jax.device_put((problem.weights, problem.x[0], problem.y[0]))
+    return lambda: jax.block_until_ready(gradients(*arguments))[0]

@@ -50,19 +50,19 @@ def _resnet18(rng):
     return tn.sequential(*layers, tn.GlobalAvgPool(), tn.Linear.init(512, 1000, rng=rng))
 
 
-def first_state(case: Case):
+def first_state(case: Case, model=None):
     optimizer = tn.SGD(case.rate) if case.optimizer == "sgd" else tn.Adam(case.rate)
-    return tn.TrainState.init(build(case), tn.CrossEntropy(), optimizer)
+    return tn.TrainState.init(model or build(case), tn.CrossEntropy(), optimizer)
 
 
-def train_epoch(problem: Problem, engine="native"):
-    case, state = problem.case, first_state(problem.case)
+def train_epoch(problem: Problem, engine="native", model=None, **options):
+    case, state = problem.case, first_state(problem.case, model)
     x, y = (array.reshape(-1, *array.shape[2:]) for array in (problem.x, problem.y))
 
     def run():
         nonlocal state
         state, loss = tn.train_epoch(
-            state, x, y, batch_size=case.batch, shuffle=False, engine=engine
+            state, x, y, batch_size=case.batch, shuffle=False, engine=engine, **options
         )
         return loss
 

@@ -76,6 +76,23 @@ CASES = {
         np.cumprod(x, 1), n[0].cumprod(), np.append(x, y, 0), np.append(v, s)
         np.add.reduce(x), np.maximum.reduce(x, 1), np.logical_or.reduce(m, axis=None)
     """,
+    "ordering": """
+        np.argsort(x), t.argsort(1), np.argsort(n, None, stable=True), np.argsort(~m, stable=True)
+        np.partition(x, 1)[:, 1], np.argpartition(t, -1, 1)[:, -1], np.argsort(odd, stable=True)
+        np.searchsorted(np.sort(v), x), np.sort(n[0]).searchsorted(n, "right")
+        np.searchsorted(np.sort(odd), odd), np.searchsorted(np.sort(odd), odd, side="right")
+        np.bincount(i % 3, minlength=4), np.bincount(i % 3, x[:, 0], 3), np.searchsorted([0], v)
+        a = x.copy(); np.maximum.at(a, i, y); b = v.copy(); np.minimum.at(b, i, d[:, 0]); a, b
+        np.select([m, x > 0], [x, y]), np.select([m], [n], 1.5), np.unstack(t, axis=1)
+        np.average(x), np.average(x, 1, v * v), np.average(t, (1, 2), y * y, keepdims=True)
+    """,
+    "matrices": """
+        np.diag(v), np.diag(v, -2), np.diag(x, 1), np.diagonal(t, -1, 2, 0), x.diagonal(9)
+        np.trace(x), t.trace(1, 1, 2), np.trace(m)
+        a = d @ d.T + np.eye(3); np.linalg.solve(a, d), np.linalg.solve(a, i), np.linalg.inv(a)
+        a = d @ d.T + np.eye(3); np.linalg.cholesky(a), np.linalg.cholesky(a, upper=True)
+        tuple(np.linalg.slogdet(d[:, 1:])), np.linalg.det(t[..., 1:]), np.linalg.solve(d[:, 1:], t)
+    """,
     "products": """
         x @ w, t @ w, v @ w, x @ v, v @ v, t @ t.mT, x.T @ d, n @ n.T, m @ m.T, e @ w, e.T @ e
         np.matmul(t[:, None], t.mT), np.linalg.matmul(x, w), np.ones((2, 3)) @ x

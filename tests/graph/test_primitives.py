@@ -11,7 +11,8 @@ from typednn.graph.capture import capture
 from typednn.graph.evaluate import evaluate
 from typednn.graph.node import Graph, Node
 from typednn.graph.open import leave_open
-from typednn.graph.primitives import PRIMITIVES
+from typednn.graph.primitives import PRIMITIVES, Matrix, names_of
+from typednn.graph.replay import replay_graph
 from typednn.graph.simplify import drop_dead
 from typednn.graph.sizes import OpenSize, named, size_at
 from typednn.graph.tracer import Tracer, lift
@@ -31,6 +32,10 @@ def small(x):
     return x[:, :2, :2]
 
 
+def squares(x):
+    return x @ x.mT + np.eye(4, dtype=x.dtype)
+
+
 def scattered(x):
     y = x.copy()
     y[[1, 1], [0, 2]] = 5
@@ -48,7 +53,7 @@ def through_ufunc(name):
 EXAMPLES = {name: through_ufunc(name) for name in UFUNCS if name in PRIMITIVES}
 EXAMPLES |= {
     name: lambda x, name=name: getattr(np, name)(x, 1)
-    for name in ["sum", "prod", "max", "min", "argmax", "argmin", "sort"]
+    for name in ["sum", "prod", "max", "min", "argmax", "argmin", "sort", "argsort"]
 }
 EXAMPLES |= {
     "constant": lambda x: x * np.float32([1, 2]),
@@ -66,6 +71,10 @@ EXAMPLES |= {
     "take": lambda x: x[:, ids(x[0, 0])],
     "take_along_axis": lambda x: np.take_along_axis(x, ids(x), 1),
     "scatter": scattered,
+    "solve": lambda x: np.linalg.solve(squares(x), x),
+    "cholesky": lambda x: np.linalg.cholesky(squares(x)),
+    "det_sign": lambda x: np.linalg.det(x[..., :2, :]),
+    "log_abs_det": lambda x: np.linalg.slogdet(squares(x)).logabsdet,
     "require": lambda x: tn.require(x > 0, "not positive", x) or x,
     "scan": lambda x: tn.ops.scan(lambda c, row: (c * row + x[0],) * 2, x[1], x, reverse=True)[1],
     "item": lambda x: x.cumsum(1),
@@ -81,9 +90,9 @@ EXAMPLES |= {
     "sum_pool2d": lambda x: pooling.sum_pool2d(x, **POOL),
     "sum_pool2d_grad": lambda x: pooling.sum_pool2d_grad(small(x), input_size=(4, 4), **POOL),
 }
-ONLY_IN_TRAINING = {"conv2d_weight_grad", "max_pool2d_grad", "sum_pool2d_grad"}
-# No trace holds a "size", which has the tests of open sizes below.
-on_each_primitive = pytest.mark.parametrize("name", sorted(PRIMITIVES.keys() - {"size"}))
+NOT_IN_ONNX = {"conv2d_weight_grad", "max_pool2d_grad", "sum_pool2d_grad", *names_of(Matrix)}
+# No engine is given a "size", which has the tests of open sizes below, or a "custom".
+on_each_primitive = pytest.mark.parametrize("name", sorted(PRIMITIVES.keys() - {"size", "custom"}))
 
 
 @on_each_primitive
@@ -102,7 +111,7 @@ def test_on_an_engine(name, engine):
 @on_each_primitive
 def test_in_an_onnx_file(name, tmp_path):
     model, x = Apply(lambda _, x: EXAMPLES[name](x), (X,)), np.zeros(2)
-    if name in ONLY_IN_TRAINING:
+    if name in NOT_IN_ONNX:
         with pytest.raises(tn.TraceError, match=f"cannot export {name}"):
             exported(model, x, tmp_path)
     else:
@@ -127,7 +136,7 @@ def test_the_evaluator_raises_what_numpy_does():
 def through_its_graph(function, x):
     """As a transformation of functions would call it."""
     inner = capture(function, x)
-    return Tracer(*evaluate(inner.graph, [lift(x), *inner.closure]))
+    return Tracer(replay_graph(inner.graph, [lift(x), *inner.closure])[inner.graph.outputs[0]])
 
 
 @pytest.mark.parametrize("engine", ["native", JAX])

@@ -13,7 +13,7 @@ TABLE = np.eye(3)
 
 REFUSED = [
     (lambda x: np.unwrap(x), "np.unwrap: typednn has no rule"),
-    (lambda x: np.linalg.inv(x), "np.linalg.inv"),
+    (lambda x: np.linalg.pinv(x), "np.linalg.pinv"),
     (lambda x: np.frexp(x), "np.frexp"),
     (lambda x: np.add.accumulate(x), "np.add.accumulate"),
     (lambda x: np.add(x, x, where=x > 0, out=x * 1), "np.add with where="),

@@ -43,7 +43,7 @@ def test_the_table_has_every_layer():
         and "ctx" in getattr(getattr(kind, "forward", None), "__annotations__", ())
     }
     covered = {type(n) for case in CASES.values() for _, n in walk(case.layer) if is_layer(n)}
-    assert layers == covered
+    assert layers - {tn.Module} == covered
 
 
 @cases()

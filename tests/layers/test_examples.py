@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import typednn as tn
-from examples import char_transformer, mnist_cnn, resnet18, vae
+from examples import char_transformer, gan, mnist_cnn, pinn, resnet18, vae
 from tests.layers.support import ENGINES, assert_close, normal
 
 
@@ -27,6 +27,16 @@ def test_the_vae_beats_a_model_that_ignores_its_code():
     p = vae.blobs(2048, np.random.default_rng(0)).mean(axis=0).clip(1e-6)
     independent_pixels = -(p * np.log(p) + (1 - p) * np.log(1 - p)).sum()
     assert history["loss"][-1] < independent_pixels / 2
+
+
+def test_the_physics_informed_network_solves_its_equation():
+    assert pinn.main() < 0.01
+
+
+def test_the_gan_draws_the_whole_circle():
+    x, y = gan.main().T
+    assert np.abs(np.hypot(x, y) - 1).mean() < 0.1
+    assert np.histogram(np.arctan2(y, x), 8)[0].min() > len(x) / 16
 
 
 @pytest.mark.peers

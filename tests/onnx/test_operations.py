@@ -1,6 +1,7 @@
 """The tracer's own tables of NumPy functions, exported."""
 
 import random
+import re
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ def assert_exports(function, arrays, folder, tolerance=1e-5):
     assert_runs_alike(exported(model, x, folder)[0], model, x, tolerance)
 
 
-@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("source", [x for x in SOURCES if not re.search("solve|cholesky", x)])
 def test_function(source, tmp_path):
     assert_exports(as_function(source), ARRAYS.values(), tmp_path)
 

@@ -89,7 +89,7 @@ def test_every_loss_round_trips(path):
 
 def test_the_tests_above_cover_the_kit(path):
     tn.save(path, [[case.layer for case in CASES.values()], OPTIMIZERS, LOSSES])
-    kit = {name for name in BUILT_IN if name in tn.__all__} - {"Context", "TrainState"}
+    kit = {name for name in BUILT_IN if name in tn.__all__} - {"Context", "Module", "TrainState"}
     assert not {name for name in kit if f'"typednn.{name}\\"'.encode() not in path.read_bytes()}
 
 

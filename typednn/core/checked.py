@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 import numpy as np
 
 from typednn.core.calls import describe_layer
-from typednn.core.generate import define
+from typednn.core.generate import wrapping
 from typednn.core.hints import (
     alternatives,
     annotations_of,
@@ -31,9 +31,6 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-# The wrapper has the function's own parameters: passing on *args takes longer than the check.
-# Its own names have an underscore at each end, so that they hide no parameter. It looks the
-# function up at each call, as IPython's autoreload replaces `__wrapped__`.
 _WRAPPER = string.Template("""
 def call_checked($parameters):
     _function_ = _wrapper_.__wrapped__
@@ -101,29 +98,15 @@ def _checking(function: Callable[P, R], *, arrays_only: bool) -> Callable[P, R]:
         helper.__name__: helper
         for helper in (require_cache, checks_enabled, signature, type, tuple, len, getattr)
     }
-    source = _wrapper_source(function.__name__, list(parameters), arrays_only)
-    wrapper = define(source, {f"_{name}_": helper for name, helper in helpers.items()})
-    wrapper.__globals__["_wrapper_"] = wrapper
-    optional = [p for p in parameters if p.default is not p.empty]
-    wrapper.__defaults__ = tuple(p.default for p in optional if p.kind is not p.KEYWORD_ONLY)
-    wrapper.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is p.KEYWORD_ONLY}
-    functools.update_wrapper(wrapper, function)
-    return cast(Callable[P, R], wrapper)
-
-
-def _wrapper_source(name: str, parameters: list[inspect.Parameter], arrays_only: bool) -> str:
-    bare = [inspect.Parameter(p.name, p.kind) for p in parameters]
-    names = [p.name for p in bare]
-    is_backward = name == "backward" and names[:1] == ["self"] and len(names) > 1
-    return _WRAPPER.substitute(
-        parameters=str(inspect.Signature(bare))[1:-1],
-        arguments=", ".join(f"{p}={p}" if p.kind is p.KEYWORD_ONLY else str(p) for p in bare),
-        values="".join(f"{x}, " for x in names),
-        lacks_cache=f"{names[1]} is None" if is_backward and not arrays_only else "False",
-        or_needless=" or not _annotates_arrays_(_function_)" * arrays_only,
-        signatures="".join(_SIGNATURE.substitute(x=x) + "," for x in names),
-        **{x: _SIGNATURE.substitute(x=f"_{x}_") for x in ("first", "second", "result")},
-    )
+    names = [p.name for p in parameters]
+    is_backward = function.__name__ == "backward" and names[:1] == ["self"] and len(names) > 1
+    words = {
+        "values": "".join(f"{x}, " for x in names),
+        "lacks_cache": f"{names[1]} is None" if is_backward and not arrays_only else "False",
+        "or_needless": " or not _annotates_arrays_(_function_)" * arrays_only,
+        "signatures": "".join(_SIGNATURE.substitute(x=x) + "," for x in names),
+    } | {x: _SIGNATURE.substitute(x=f"_{x}_") for x in ("first", "second", "result")}
+    return cast(Callable[P, R], wrapping(function, list(parameters), _WRAPPER, words, helpers))
 
 
 def require_cache(layer: Any) -> None:

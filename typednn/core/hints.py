@@ -18,11 +18,11 @@ if sys.version_info >= (3, 14):
     import annotationlib
 
 
-def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+def signature_of(function: Callable[..., Any], **options: Any) -> inspect.Signature:
     """`inspect.signature`, which from Python 3.14 on would evaluate the annotations."""
     if sys.version_info >= (3, 14):
-        return inspect.signature(function, annotation_format=annotationlib.Format.STRING)
-    return inspect.signature(function)
+        return inspect.signature(function, annotation_format=annotationlib.Format.STRING, **options)
+    return inspect.signature(function, **options)
 
 
 def annotations_of(owner: Any) -> dict[str, Any]:
@@ -124,7 +124,8 @@ def pattern_of(hint: Any) -> dims.Pattern | None:
 
 def forward_hints(layer: Any, argument: int = 0) -> tuple[str, Any, Any]:
     """The name and the annotation of an argument of `forward`, and the annotation of its output."""
-    forward = inspect.unwrap(type(layer).forward)
+    method = getattr(layer, "_annotated_method", "forward")
+    forward = inspect.unwrap(getattr(type(layer), method, type(layer).forward))
     name = [*signature_of(forward).parameters, "", ""][argument + 1]
     taken, result = (loose_hint(forward, x, [layer]) for x in (name, "return"))
-    return name, taken, (*typing.get_args(result), Any)[0]
+    return name, taken, (*typing.get_args(result), Any)[0] if method == "forward" else result

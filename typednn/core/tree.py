@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import difflib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +16,7 @@ from typednn.core.memo import Memo
 from typednn.core.nodes import children, is_array, is_record, is_same_class, walk
 from typednn.core.record import assemble_marked
 from typednn.core.structure import Structure, structure_of
+from typednn.core.switch import checks
 
 T = TypeVar("T")
 
@@ -33,14 +34,35 @@ def map_leaves(function: Callable[..., ArrayLike], tree: T, *others: T) -> T:
     The frozen weights and running statistics that `backward` returns beside its gradients are no
     gradients, and pass through as they are.
     """
-    result: T = map_with_path(lambda _, *arrays: function(*arrays), tree, others, spares_state=True)
-    return result
+
+    def mapped() -> T:
+        result: T = map_with_path(lambda _, *xs: function(*xs), tree, others, spares_state=True)
+        return result
+
+    try:
+        return mapped()
+    except ShapeError as error:
+        # A stack of records, as `vmap` takes and gives, does not fit their annotations.
+        with checks(False):
+            result = mapped()
+        pairs = zip(structure_of(tree).leaves, structure_of(result).leaves)
+        is_stacked = all(new.shape[1:] == old.shape != new.shape for old, new in pairs)
+        was_stacked = any(is_record(x) and not x._signature.verified for _, x in walk(tree))
+        if is_stacked or was_stacked:
+            return result
+        raise error from None
 
 
 def map_arrays(function: Callable[[Array], ArrayLike], tree: T) -> T:
     """`map_leaves` that spares no array."""
     result: T = map_with_path(lambda _, array: function(array), tree, ())
     return result
+
+
+def with_arrays(tree: Any, arrays: Iterable[Array]) -> Any:
+    """`tree` with other arrays, which may have other shapes, in the order of `tn.leaves`."""
+    remaining = iter(arrays)
+    return map_arrays(lambda _: next(remaining), tree)
 
 
 def in_native_order(tree: T) -> T:

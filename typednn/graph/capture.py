@@ -18,10 +18,10 @@ from typednn.graph.effects import Effects
 from typednn.graph.node import Graph, Node, placeholder
 from typednn.graph.outside import Outside
 from typednn.graph.simplify import fingerprint
-from typednn.graph.tape import is_from_tracer, record_graph, run_traced, show_line, supported
+from typednn.graph.tape import Mode, is_from_tracer, record_graph, run_traced, show_line, supported
 from typednn.graph.tracer import Memory, Tracer, lift, require_plain
 
-_FOREIGN = "cannot compile a function that uses a symbolic array from another trace"
+FOREIGN = "cannot compile a function that uses a symbolic array from another trace"
 _LEAK = (
     "it stores an array outside its results, which compiled code would never do again. "
     "Return the array instead."
@@ -66,7 +66,7 @@ def capture(
         return list(map(lift, structure_of(result).flatten(result)))
 
     try:
-        graph, closure = record_graph(inputs, run, note)
+        graph, closure = record_graph(inputs, run, note, Mode.CAPTURE)
     except (TypeError, AttributeError) as error:
         if "Tracer" not in str(error) or isinstance(error, TraceError) or is_from_tracer(error):
             raise
@@ -75,7 +75,7 @@ def capture(
         line = show_line(last.filename, last.lineno or 0, last.name)
         raise TraceError(f"cannot compile a call that needs a real array: {error}{line}") from error
     if closure and not is_tracing():
-        raise TraceError(_FOREIGN)
+        raise TraceError(FOREIGN)
     results = structure_of(result)
     if unknown := [value for value in results.settings if _may_hide_arrays(value)]:
         raise TraceError(
@@ -127,7 +127,7 @@ def _observed(
     effects = Effects(roots)
     captured = effects.run(partial(capture, function, *arguments), notes_code=is_watched)
     if captured.closure:  # an engine has only the arguments to give it
-        raise TraceError(_FOREIGN)
+        raise TraceError(FOREIGN)
     if draw := effects.draw():
         raise draw
     changed = dict(effects.outside.watch.changes())

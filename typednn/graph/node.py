@@ -20,6 +20,8 @@ class Primitive:
     name: str
     is_view: ClassVar[bool] = False
     adds_up: ClassVar[bool] = False  # whether it is a sum over the axes that its result lacks
+    has_items: ClassVar[bool] = False  # whether it has several results
+    has_state = False  # whether the reverse walk learns a next value of state from it
 
     def run(self, node: "Node", *args: Any) -> Any:
         """What it means, in NumPy."""
@@ -38,9 +40,21 @@ class Primitive:
         """Its further cost, in multiply-adds."""
         return 0
 
-    def gradient(self, node: "Node", grad: Any, result: Any, *args: Any) -> Sequence[Any]:
-        """That of each argument given that of the result, in NumPy that can be traced."""
+    def item_forms(self, node: "Node") -> list[tuple[Shape, DType]]:
+        """Of its results, if it `has_items`."""
+        raise NotImplementedError
+
+    def sources(self, node: "Node") -> Sequence["Node"]:
+        """The arguments that its gradient can reach."""
+        return node.args
+
+    def gradients(self, back: Any) -> list[Any]:
+        """Those of its arguments. `typednn/derive` fills this in, and the next."""
         raise TraceError(f"typednn has no gradient for {self.name}")
+
+    def batched(self, batch: Any) -> Any:
+        """Its result for many examples at once."""
+        raise TraceError(f"typednn cannot map {self.name} over examples")
 
 
 Op = TypeVar("Op", bound=Primitive, default=Primitive, covariant=True)
@@ -53,6 +67,8 @@ class Node(Generic[Op]):
     shape: Shape  # in a graph from `open.py`, some sizes are `OpenSize`
     dtype: DType
     note: Any = None  # where it came from, for a printed trace
+    value: Any = None  # while a gradient is taken and nothing is compiled
+    is_active: bool = False  # whether it depends on what is being differentiated
 
     @property
     def size(self) -> int:
@@ -61,6 +77,10 @@ class Node(Generic[Op]):
     @property
     def arithmetic(self) -> int:
         return self.op.arithmetic(self)
+
+    @property
+    def can_have_gradient(self) -> bool:
+        return self.dtype.kind == "f" or self.op.has_items
 
     def __repr__(self) -> str:
         return f"<{self.op.name} {self.dtype}{list(self.shape)}>"

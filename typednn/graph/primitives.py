@@ -7,11 +7,11 @@ carries on after a failed check must clamp them.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar, dataclass_transform
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
 
-from typednn.core.annotations import Array
+from typednn.core.annotations import Array, DType, Shape
 from typednn.graph.evaluate import evaluate
 from typednn.graph.node import Graph, Labels, Node, Primitive
 from typednn.graph.sizes import Size
@@ -230,12 +230,13 @@ class Concatenate(AlongAxis):
         return np.concatenate(args, self.axis)
 
 
-@entry("sort")
+@entry("sort", "argsort")
 class Sort(AlongAxis):
+    name: str
     stable: bool
 
     def run(self, node: Node, *args: Any) -> Any:
-        return np.sort(args[0], self.axis, stable=self.stable)
+        return getattr(np, self.name)(args[0], self.axis, stable=self.stable)
 
 
 @entry("take")
@@ -263,15 +264,34 @@ class TakeAlongAxis(AlongAxis):
 class Scatter(Primitive):
     """Of an array, the 1-d indices of some of its rows, and values for those."""
 
-    adds: bool  # else the last value for a row wins
+    combine: str  # "add", "maximum" or "minimum"; or nothing, and the last value for a row wins
 
     def run(self, node: Node, *args: Any) -> Any:
         result, rows, values = args[0].copy(), *args[1:]
-        if self.adds:
-            np.add.at(result, rows, values)
+        if self.combine:
+            getattr(np, self.combine).at(result, rows, values)
         else:
             result[rows] = values
         return result
+
+
+@entry("solve", "cholesky", "det_sign", "log_abs_det")
+class Matrix(Primitive):
+    """Of square matrices along the last two axes; `solve` also of as many right-hand matrices."""
+
+    name: str
+
+    def run(self, node: Node, *args: Any) -> Any:
+        if self.name in ("solve", "cholesky"):
+            return getattr(np.linalg, self.name)(*args)
+        return np.linalg.slogdet(args[0])[self.name == "log_abs_det"]
+
+    def labels(self, node: Node) -> Labels:
+        batch = range(len(node.args[0].shape) - 2)
+        return [[*batch, None, None][: len(x.shape)] for x in (*node.args, node)]
+
+    def elements(self, node: Node) -> int:
+        return 0  # no engine is quicker at it than NumPy
 
 
 @entry("require")
@@ -313,6 +333,15 @@ class Scan(Primitive):
     carries: int
     scanned: int
     reverse: bool
+    has_items = True
+
+    @property
+    def has_state(self) -> bool:  # type: ignore[override]
+        return any(node.op.has_state for node in self.body.nodes)
+
+    def item_forms(self, node: Node) -> list[tuple[Shape, DType]]:
+        stacked = [()] * self.carries + [(self.steps(node),)] * len(self.body.outputs)
+        return [(time + x.shape, x.dtype) for time, x in zip(stacked, self.body.outputs)]
 
     def parts(self, args: Sequence[T]) -> ScanParts[T]:
         """Of its arguments, of the body's inputs, or of anything that goes with those."""
@@ -337,6 +366,35 @@ class Scan(Primitive):
 
     def arithmetic(self, node: Node) -> int:
         return self.steps(node) * sum(x.arithmetic for x in self.body.nodes)
+
+
+# From the outputs' gradients, the outputs, the sources and the extras, to the sources' gradients.
+PullBack: TypeAlias = Any
+
+
+@entry("custom")
+class Custom(Primitive):
+    """Of outputs, their sources, and extras. It gives the outputs as they are, but their gradients
+    go to the sources as `pull_back` says. It exists only while a gradient is taken."""
+
+    pull_back: PullBack  # which compares by value
+    outputs: int
+    inputs: int  # the number of sources
+    has_state: bool = False
+    has_items = True
+
+    def parts(self, args: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
+        items, stop = list(args), self.outputs + self.inputs
+        return items[: self.outputs], items[self.outputs : stop], items[stop:]
+
+    def run(self, node: Node, *args: Any) -> Any:
+        return self.parts(args)[0]
+
+    def item_forms(self, node: Node) -> list[tuple[Shape, DType]]:
+        return [(x.shape, x.dtype) for x in self.parts(node.args)[0]]
+
+    def sources(self, node: Node) -> Sequence[Node]:
+        return self.parts(node.args)[1]
 
 
 @entry("item")

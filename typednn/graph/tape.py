@@ -1,5 +1,6 @@
 """The list that traced operations are written to, and how the rest are refused."""
 
+import enum
 import linecache
 import os
 import traceback
@@ -10,14 +11,20 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 
 from typednn.core.annotations import DType, Shape
-from typednn.core.dispatch import Recorder, recorder
+from typednn.core.dispatch import recorder, setting
 from typednn.core.errors import TraceError
 from typednn.core.running import frames, is_our_code
 from typednn.graph.node import Graph, Node, Primitive, placeholder
 
 _NUMPY = f"{Path(np.__file__).parent}{os.sep}"
 _TRACER = f"{Path(__file__).parent}{os.sep}"
-_DTYPES = frozenset(np.dtype(code) for code in "?bBhHiIlLqQfd")
+DTYPES = frozenset(np.dtype(code) for code in "?bBhHiIlLqQfd")
+
+
+class Mode(enum.Enum):
+    CAPTURE = enum.auto()  # for an engine
+    DERIVE = enum.auto()  # for a gradient
+    INNER = enum.auto()  # as the trace around it, such as a loop's body
 
 
 class Tape:
@@ -25,30 +32,38 @@ class Tape:
 
     primitives: ClassVar[dict[str, Callable[..., Any]]] = {}
 
-    def __init__(self, note: Callable[[], object] | None, parent: Recorder | None) -> None:
+    def __init__(self, note: Callable[[], object] | None, mode: Mode) -> None:
+        parent = recorder.get()
+        self.parent = parent if isinstance(parent, Tape) else None
         self.nodes: list[Node] = []
-        self.note: Any = note or (parent.note if isinstance(parent, Tape) else None)
-        self.parent = parent
+        self.note: Any = note or (self.parent and self.parent.note)
         self.refusal: TraceError | None = None
+        outer = None if mode is Mode.CAPTURE else self.parent
+        self.is_differentiated: bool = mode is Mode.DERIVE or bool(
+            outer and outer.is_differentiated
+        )
+        # Whether each node is computed as it is written, if its arguments have values.
+        self.is_eager: bool = outer.is_eager if outer else mode is Mode.DERIVE
 
     def record_primitive(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return self.primitives[name](*args, **kwargs)
 
 
 def record_graph(
-    inputs: list[Node], run: Callable[[], list[Node]], note: Callable[[], object] | None = None
+    inputs: list[Node],
+    run: Callable[[], list[Node]],
+    note: Callable[[], object] | None = None,
+    mode: Mode = Mode.INNER,
 ) -> tuple[Graph, list[Node]]:
     """The graph of `run`, and the nodes of enclosing traces that it has read: its last inputs."""
-    tape = Tape(note, recorder.get())
-    token = recorder.set(tape)
+    tape = Tape(note, mode)
     try:
-        outputs = run()
+        with setting(recorder, tape):
+            outputs = run()
     except Exception as error:
         if tape.refusal is not None and tape.refusal is not error:
             raise tape.refusal from None
         raise
-    finally:
-        recorder.reset(token)
     if tape.refusal is not None:
         raise tape.refusal
     own = {*inputs, *tape.nodes}
@@ -78,18 +93,32 @@ def is_from_tracer(error: BaseException) -> bool:
     )
 
 
-def emit(op: Primitive, args: tuple[Node, ...], shape: Shape, dtype: Any) -> Node:
+def emit(
+    op: Primitive, args: tuple[Node, ...], shape: Shape, dtype: Any, like: Node | None = None
+) -> Node:
+    """`like` is a node of an inner trace that it repeats, and whose note and value it takes."""
     tape = recorder.get()
     if not isinstance(tape, Tape):
         refuse("using a symbolic array outside its trace", "it has no values; return it instead")
-    node = Node(op, args, tuple(shape), supported(np.dtype(dtype)), tape.note and tape.note())
+    note = (like and like.note) or (tape.note and tape.note())
+    node = Node(op, args, tuple(shape), supported(np.dtype(dtype)), note)
+    if tape.is_differentiated and node.can_have_gradient:
+        node.is_active = any(arg.is_active for arg in op.sources(node))
+    if tape.is_eager and all(arg.value is not None for arg in args):
+        node.value = _value_of(node) if like is None or like.value is None else like.value
     tape.nodes.append(node)
     return node
 
 
+def _value_of(node: Node) -> Any:
+    with setting(recorder, None), np.errstate(all="ignore"):
+        value = node.op.run(node, *[arg.value for arg in node.args])
+    return np.asarray(value) if isinstance(value, np.generic) else value
+
+
 def supported(dtype: DType) -> DType:
     dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
-    if dtype not in _DTYPES:
+    if dtype not in DTYPES:
         refuse(f"an array of {dtype}", "use float32, float64, integers or bool")
     return dtype
 
@@ -108,12 +137,20 @@ def show_line(file: str, number: int, function: str) -> str:
     return f'\n  File "{file}", line {number}, in {function}' + f"\n    {source}" * bool(source)
 
 
+def forgive() -> None:
+    """The last refusal has been dealt with in another way."""
+    tape = recorder.get()
+    while isinstance(tape, Tape):
+        tape.refusal, tape = None, tape.parent
+
+
 def refuse(operation: str, advice: str = "", line: str | None = None) -> NoReturn:
+    tape = recorder.get()
+    verb = "differentiate" if isinstance(tape, Tape) and tape.is_eager else "compile"
     error = TraceError(
-        f"cannot compile {operation}{f': {advice}' * bool(advice)}{line or users_line()}"
+        f"cannot {verb} {operation}{f': {advice}' * bool(advice)}{line or users_line()}"
     )
     # NumPy and users' code may swallow the error, so the tape remembers it.
-    tape = recorder.get()
     while isinstance(tape, Tape):
         tape.refusal = tape.refusal or error
         tape = tape.parent

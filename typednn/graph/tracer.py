@@ -2,24 +2,28 @@
 
 import inspect
 import math
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from typednn.core.annotations import Array, DType, Shape
-from typednn.core.dispatch import Symbolic
+from typednn.core.dispatch import Symbolic, is_tracing
+from typednn.core.errors import TraceError
 from typednn.core.freeze import freeze_array
+from typednn.core.nodes import walk
+from typednn.core.tree import map_with_path
 from typednn.graph.node import Node
 from typednn.graph.primitives import Broadcast, Constant, Elementwise, Reshape
-from typednn.graph.tape import emit, refuse, supported, users_line
+from typednn.graph.tape import emit, forgive, refuse, supported, users_line
 
 Rule = Callable[..., Any]
 METHODS = frozenset(
-    """all any argmax argmin clip cumprod cumsum dot max mean min prod ravel repeat round squeeze
-    std sum swapaxes take var""".split()  # noqa: SIM905
+    """all any argmax argmin clip cumprod argsort cumsum diagonal dot max mean min prod ravel repeat
+    round searchsorted squeeze std sum swapaxes take trace var""".split()  # noqa: SIM905
 )
 
 
@@ -35,7 +39,7 @@ class Memory:
 class Tracer(Symbolic, NDArrayOperatorsMixin):
     """Behaves as an array does, but records each operation instead of computing it."""
 
-    # NumPy's functions and ufuncs, and the names "index", "assign", "add_at" and "ufunc".
+    # NumPy's functions and ufuncs, and the names "index", "assign", "at" and "ufunc".
     rules: ClassVar[dict[object, Rule]] = {}
 
     def __init__(
@@ -141,6 +145,8 @@ class Tracer(Symbolic, NDArrayOperatorsMixin):
         if name in METHODS:
             return lambda *args, **kwargs: apply_rule(getattr(np, name), (self, *args), kwargs)
         if not name.startswith("_") and hasattr(np.ndarray, name):
+            if name in ("item", "tolist") or _is_plain(self):
+                return getattr(freeze_array(self._plain(f"ndarray.{name}", "")), name)
             refuse(f"ndarray.{name}")
         raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
 
@@ -151,10 +157,10 @@ class Tracer(Symbolic, NDArrayOperatorsMixin):
         return (self[index] for index in range(len(self)))
 
     def __getitem__(self, key: Any) -> Any:
-        return self.rules["index"](self, key)
+        return self.rules["index"](self, _with_real_masks(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self.rules["assign"](self, key, value)
+        self.rules["assign"](self, _with_real_masks(key), value)
 
     def __pow__(self, other: Any) -> Any:
         # NumPy's arrays do the same, and the square of a boolean is int8, not int64.
@@ -162,30 +168,63 @@ class Tracer(Symbolic, NDArrayOperatorsMixin):
         return np.square(self) if is_square else super().__pow__(other)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: Any, *args: Any, **kwargs: Any) -> Any:
-        return self.rules["ufunc"](ufunc, method, args, kwargs)
+        try:
+            return self.rules["ufunc"](ufunc, method, args, dict(kwargs))
+        except TraceError as refusal:
+            return _on_values(refusal, getattr(ufunc, method), args, kwargs)
 
     def __array_function__(self, function: Rule, types: Any, args: Any, kwargs: Any) -> Any:
-        return apply_rule(function, args, kwargs)
+        try:
+            return apply_rule(function, args, kwargs)
+        except TraceError as refusal:
+            return _on_values(refusal, function, args, kwargs)
 
-    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        refuse(
-            "a conversion to a real array",
+    def _plain(self, operation: str, advice: str) -> Any:
+        """Its value, if it has one and no gradient would be lost."""
+        if self.node.value is None:
+            refuse(operation, advice)
+        if not _is_plain(self):
+            refuse(
+                operation,
+                "the result would have no gradient. Keep it as an array, as with np.stack or "
+                "np.zeros_like, or say tn.stop_gradient(x) if none is wanted",
+            )
+        return self.node.value
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        advice = (
             "np.array, np.asarray, and indexing or assigning into a plain array need values; "
-            "use np.stack, np.take_along_axis, np.zeros_like or `labels[:, None] == np.arange(n)`",
+            "use np.stack, np.take_along_axis, np.zeros_like or `labels[:, None] == np.arange(n)`"
         )
+        return np.array(self._plain("a conversion to a real array", advice), dtype)
 
-    def __bool__(self) -> NoReturn:
-        refuse("`if` on an array's value", "use np.where, or tn.require for a check")
+    def __bool__(self) -> bool:
+        if self.node.value is None:
+            refuse("`if` on an array's value", "use np.where, or tn.require for a check")
+        return bool(self.node.value)
 
-    def _refuse_number(self, *args: Any) -> NoReturn:
-        refuse("an array's value used as a Python number", "keep it as an array")
+    def _number(self) -> Any:
+        return self._plain("an array's value used as a Python number", "keep it as an array")[()]
 
-    __float__ = __int__ = __complex__ = __round__ = __contains__ = _refuse_number
+    def __float__(self) -> float:
+        return float(self._number())
 
-    def __index__(self) -> NoReturn:  # noqa: PLE0305
+    def __int__(self) -> int:
+        return int(self._number())
+
+    def __complex__(self) -> complex:
+        return complex(self._number())
+
+    def __round__(self, digits: Any = None) -> Any:
+        return round(self._number(), digits)
+
+    def __contains__(self, item: object) -> bool:
+        return bool((self == item).any())
+
+    def __index__(self) -> int:
         if self.shape:  # NumPy tries this first when it indexes a plain array
             self.__array__()
-        self._refuse_number()
+        return operator.index(self._number())
 
     def __copy__(self, *memo: Any) -> "Tracer":
         return self.copy()
@@ -193,10 +232,44 @@ class Tracer(Symbolic, NDArrayOperatorsMixin):
     __deepcopy__ = __copy__
 
     def __format__(self, spec: str) -> str:
-        return self._refuse_number() if spec else repr(self)
+        if self._node.value is None:
+            return str(self._number() if spec else repr(self))
+        return format(self._node.value[()], spec)
+
+    def __str__(self) -> str:
+        return format(self)
 
     def __repr__(self) -> str:
-        return f"<traced {self.dtype}{list(self.shape)}>"
+        value = self._node.value
+        return f"<traced {self.dtype}{list(self.shape)}>" if value is None else repr(value)
+
+
+def _is_plain(x: Tracer) -> bool:
+    """One that is kept beyond its trace has no gradient left to lose."""
+    return x._node.value is not None and not (x._node.is_active and is_tracing())
+
+
+def tracers_in(tree: object) -> list[Tracer]:
+    return [x for _, x in walk(tree) if type(x) is Tracer]
+
+
+def _with_real_masks(key: Any) -> Any:
+    if isinstance(key, tuple):
+        return tuple(map(_with_real_masks, key))
+    return key.node.value if type(key) is Tracer and key.dtype == bool and _is_plain(key) else key
+
+
+def _on_values(refusal: TraceError, function: Rule, args: Any, kwargs: Any) -> Any:
+    """NumPy itself can take arrays that have values and no gradient."""
+    if not all(map(_is_plain, tracers_in((args, kwargs)))):
+        raise refusal
+    forgive()
+
+    def real(path: str, x: Any) -> Any:
+        return freeze_array(x.node.value) if type(x) is Tracer else x
+
+    args, kwargs = map_with_path(real, (args, kwargs), ())
+    return function(*args, **kwargs)
 
 
 def traces(*functions: object) -> Callable[[Rule], Rule]:

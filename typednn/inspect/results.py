@@ -17,11 +17,12 @@ def layer_results(
 
     def run(traced: object, *rest: object) -> None:
         def note(call: Call, result: Any) -> None:
-            if (
-                call.method in ("forward", "backward")
-                and (path := call.path_in(traced)) is not None
-            ):
+            if (path := call.path_in(traced)) is None:
+                return
+            if call.method in ("forward", "backward"):
                 results[path, call.method] = result
+            elif call.is_forward:
+                results.setdefault((path, "forward"), (result, None))
 
         with observing(note):
             function(traced, *rest)

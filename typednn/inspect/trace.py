@@ -105,11 +105,12 @@ def _note(state: TrainState[Any]) -> _Note:
         updated = [call.args[0] for call in calls if call.method == "update_array"]
         paths = [path for path, x in leaves(state.model).items() if any(x is y for y in updated)]
         return _Note("update", " ".join([*paths, name]), {})
-    calls = [call for call in calls if is_layer(call.owner) and call.method != "__call__"]
+    calls = [call for call in calls if is_layer(call.owner) and call.method]
     if not calls:
         return _Note("step", "", {})
     first, last = calls[0], calls[-1]
     phase = "loss" if first.method == "forward" and first.owner is state.loss else first.method
+    phase = "forward" if phase == "__call__" else phase
     name = f"{(last.path_in(state.model) or '').lstrip('.')} {type(last.owner).__name__}".strip()
     cache = last.args[0] if last.method == "backward" and last.args else None
     fields = [(path, x) for path, x in walk(cache, type(cache).__name__) if type(x) is Tracer]

@@ -9,6 +9,7 @@ from typednn.core.annotations import Array, Bool, Float
 from typednn.core.record import record
 from typednn.core.settings import require_positive, require_range
 from typednn.layers.context import Context
+from typednn.layers.protocol import KitLayer
 from typednn.ops.logistic import sigmoid
 from typednn.ops.special import erf
 
@@ -22,7 +23,7 @@ class ReLUCache:
 
 
 @record
-class ReLU:
+class ReLU(KitLayer):
     """y = max(0, x)."""
 
     def forward(
@@ -43,7 +44,7 @@ class TanhCache:
 
 
 @record
-class Tanh:
+class Tanh(KitLayer):
     """y = tanh(x)."""
 
     def forward(
@@ -64,7 +65,7 @@ class SigmoidCache:
 
 
 @record
-class Sigmoid:
+class Sigmoid(KitLayer):
     """y = 1 / (1 + exp(-x))."""
 
     def forward(
@@ -84,7 +85,7 @@ class SlopeCache:
     slope: Float[Array, "*shape"]  # dy / dx
 
 
-class KnownSlope:
+class KnownSlope(KitLayer):
     """For a function of each element whose derivative falls out of its forward pass."""
 
     def backward(

@@ -16,9 +16,10 @@ from typednn.layers.linear import Linear
 from typednn.layers.masks import only, real_positions
 from typednn.layers.normalization import LayerNorm
 from typednn.layers.parameters import bias_grad, project, uniform, weight_grad, zeros_if
+from typednn.layers.protocol import KitLayer
 from typednn.layers.sequential import Sequential, sequential
-from typednn.layers.softmax import softmax
 from typednn.layers.structure import Residual
+from typednn.ops.logistic import softmax
 from typednn.ops.random import Seed
 
 
@@ -35,7 +36,7 @@ class AttentionCache:
 
 
 @record
-class MultiHeadAttention:
+class MultiHeadAttention(KitLayer):
     """For each head, softmax(queries @ keys.T / sqrt(head_dim)) @ values; then a projection.
 
     `input_weight` holds the projections to queries, keys and values side by side. No step attends

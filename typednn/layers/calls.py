@@ -4,11 +4,13 @@ The kit's layers write to no argument and return what they should. Any other is 
 """
 
 from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any, NoReturn, Protocol, TypeAlias, runtime_checkable
 
 from typednn.core.annotations import Array
 from typednn.core.calls import describe_layer, layer_path, method_of, parts_of, running
 from typednn.core.dims import PartialShape
+from typednn.core.dispatch import setting
 from typednn.core.errors import ShapeError
 from typednn.core.gradients import PURE
 from typednn.core.nodes import is_array, is_layer, offers
@@ -19,6 +21,7 @@ from typednn.core.verify import describe
 from typednn.layers.context import Context, as_mask
 
 _Pair: TypeAlias = tuple[Any, Any]
+_are_kept = ContextVar("typednn.caches", default=True)
 
 
 @runtime_checkable
@@ -42,8 +45,8 @@ def forward_part(layer: Any, name: str | int | None, x: Any, ctx: Context) -> _P
         return layer.forward(x, ctx)  # type: ignore[no-any-return]
     result = method_of(layer, "forward")(_copied(x), ctx)
     y, cache = _pair(layer, "forward must return (output, cache)", result)
-    if ctx.mask is not None:
-        _require_same_positions(layer, ctx.mask, x, y)
+    if ctx.mask is not None and not offers(layer, HasOutputMask):
+        require_same_positions(layer, ctx.mask, x, y)
     return y, cache
 
 
@@ -55,6 +58,15 @@ def backward_part(layer: Any, cache: Any, grad: Any) -> _Pair:
     grad_x, grads = _pair(layer, rule, result)
     _require_gradients(layer, grads)
     return grad_x, all_marked(grads, PURE)
+
+
+def keeping_caches(are_kept: bool) -> setting[bool]:
+    """Says whether a gradient is expected. If not, a module's `forward` need not prepare one."""
+    return setting(_are_kept, are_kept)
+
+
+def caches_are_kept() -> bool:
+    return _are_kept.get()
 
 
 def context_after(layer: object, ctx: Context) -> Context:
@@ -101,9 +113,9 @@ def _is_trained(layer: object, step: str) -> bool:
     return any(f".{path}".startswith(f"{step}.") for path in structure_of(layer).trained)
 
 
-def _require_same_positions(layer: object, mask: Array, x: Any, y: Any) -> None:
+def require_same_positions(layer: object, mask: Array, x: Any, y: Any) -> None:
     """The mask passes through a layer without `output_mask`, so it must still be about `y`."""
-    if offers(layer, HasOutputMask) or not (is_array(x) and is_array(y)):
+    if not (is_array(x) and is_array(y)):
         return
     # With as many features as steps, the mask would fit an output that has lost its time axis.
     may_lack_time = (

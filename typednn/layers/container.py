@@ -13,7 +13,7 @@ from typednn.core.flow import Flow
 from typednn.core.partial_shapes import Mistake
 from typednn.core.record import replace
 from typednn.layers.calls import output_mask
-from typednn.layers.protocol import refuse_shared_parameters, require_layer
+from typednn.layers.protocol import KitLayer, refuse_shared_parameters, require_layer
 
 if TYPE_CHECKING:
     Output = Array
@@ -21,7 +21,7 @@ else:
     Output = Any  # also a tuple or a record of arrays
 
 
-class Container:
+class Container(KitLayer):
     shape_rule: ClassVar[Rule]
 
     def __init_subclass__(cls) -> None:

@@ -12,10 +12,10 @@ from typednn.core.settings import require_count
 from typednn.layers.context import Context
 from typednn.layers.masks import only
 from typednn.layers.parameters import bias_grad, he_uniform, plus, zeros_if
-from typednn.layers.sliding import Sizes, Sliding, both_sides, pair, require_padding_last, shortened
+from typednn.layers.sliding import Sliding, require_padding_last, shortened
 from typednn.ops.convolution import conv2d, conv2d_input_grad, conv2d_weight_grad
 from typednn.ops.random import Seed
-from typednn.ops.window import Pair, Window
+from typednn.ops.window import Pair, Sizes, Window, pair, window_of
 
 Padding1d: TypeAlias = int | Literal["valid", "same", "causal"]
 Padding2d: TypeAlias = int | Pair | Literal["valid", "same"]
@@ -40,7 +40,7 @@ class Conv2d(Sliding):
 
     def __post_init__(self) -> None:
         _require_groups(self.groups, out_channels=self.weight.shape[-1])
-        _window((1, 1), self.stride, self.padding, self.dilation, ("valid", "same"))
+        window_of((1, 1), self.stride, self.padding, self.dilation, ("valid", "same"))
 
     @staticmethod
     def init(
@@ -82,7 +82,7 @@ class Conv2d(Sliding):
 
     @property
     def window(self) -> Window:
-        return _window(self.weight.shape[:2], self.stride, self.padding, self.dilation)
+        return window_of(self.weight.shape[:2], self.stride, self.padding, self.dilation)
 
     @property
     def _channels(self) -> Pair:
@@ -155,7 +155,7 @@ class Conv1d(Sliding):
     @property
     def window(self) -> Window:
         padding = self.padding if isinstance(self.padding, str) else (0, self.padding)
-        return _window((1, len(self.weight)), (1, self.stride), padding, (1, self.dilation))
+        return window_of((1, len(self.weight)), (1, self.stride), padding, (1, self.dilation))
 
     @property
     def _channels(self) -> Pair:
@@ -176,7 +176,7 @@ class ConvTranspose2d(Sliding):
 
     def __post_init__(self) -> None:
         _require_groups(self.groups, in_channels=self.weight.shape[-1])
-        strides = _window((1, 1), self.stride, self.padding, self.dilation, ()).stride
+        strides = window_of((1, 1), self.stride, self.padding, self.dilation, ()).stride
         if any(map(int.__ge__, pair("output_padding", self.output_padding, 0), strides)):
             raise ValueError(
                 f"output_padding must be below the stride, {self.stride}, "
@@ -236,7 +236,7 @@ class ConvTranspose2d(Sliding):
 
     @property
     def window(self) -> Window:
-        return _window(self.weight.shape[:2], self.stride, self.padding, self.dilation)
+        return window_of(self.weight.shape[:2], self.stride, self.padding, self.dilation)
 
     @property
     def _channels(self) -> Pair:
@@ -268,31 +268,6 @@ def _kernel(
     _require_groups(groups, in_channels=in_channels, out_channels=out_channels)
     patch = (*size, in_channels // groups)
     return he_uniform((*patch, out_channels), math.prod(patch), rng, dtype)
-
-
-def _window(
-    size: Shape,
-    stride: Sizes,
-    padding: Sizes | str,
-    dilation: Sizes,
-    names: tuple[str, ...] = ("valid", "same", "causal"),
-) -> Window:
-    """`names` are the paddings that may be given as words."""
-    plain = Window((size[0], size[1]), pair("stride", stride), dilation=pair("dilation", dilation))
-    if not isinstance(padding, str):
-        return Window(plain.size, plain.stride, both_sides(padding), plain.dilation)
-    if padding not in names:
-        choices = " or ".join(["a number", *map(repr, names)])
-        raise ValueError(f"padding must be {choices}, not {padding!r}")
-    if padding == "valid":
-        return plain
-    if padding == "same" and plain.stride != (1, 1):
-        raise ValueError("padding='same' needs a stride of 1: give the padding as a number")
-    down, across = (
-        (span - 1, 0) if padding == "causal" else ((span - 1) // 2, span // 2)
-        for span in plain.span
-    )
-    return Window(plain.size, plain.stride, (down, across), plain.dilation)
 
 
 def _gradients(

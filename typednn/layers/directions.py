@@ -12,7 +12,7 @@ from typednn.layers.calls import backward_part, forward_part, require_gradient
 from typednn.layers.container import Container
 from typednn.layers.context import Context
 from typednn.layers.masks import only, real_positions, real_rows
-from typednn.layers.protocol import Layer
+from typednn.layers.protocol import KitLayer, Layer
 
 Forwards = TypeVar("Forwards", bound=Layer, covariant=True)
 Backwards = TypeVar("Backwards", bound=Layer, covariant=True)
@@ -70,7 +70,7 @@ class LastStepCache:
 
 
 @record
-class LastStep:
+class LastStep(KitLayer):
     """Each sequence's last real step.
 
     If `bidirectional`, the second half of the features comes from the first real step instead, as

@@ -5,6 +5,7 @@ from typednn.core.record import record
 from typednn.core.settings import require_range
 from typednn.layers.context import Context
 from typednn.layers.masks import only
+from typednn.layers.protocol import KitLayer
 
 
 @record
@@ -13,7 +14,7 @@ class DropoutCache:
 
 
 @record
-class Dropout:
+class Dropout(KitLayer):
     """In training, zeroes each element with probability `rate`, and scales the rest to make up."""
 
     rate: float = 0.5

@@ -14,6 +14,7 @@ from typednn.layers.calls import require_gradient
 from typednn.layers.context import Context
 from typednn.layers.masks import only, real_positions
 from typednn.layers.parameters import as_rows, sum_over
+from typednn.layers.protocol import KitLayer
 from typednn.ops.random import Seed
 from typednn.ops.require import require
 from typednn.ops.scatter import scatter_add
@@ -26,7 +27,7 @@ class EmbeddingCache:
 
 
 @record
-class Embedding:
+class Embedding(KitLayer):
     """y = weight[ids]. Padding gives zeros, whatever its ids."""
 
     weight: Float[Array, "vocab dim"]
@@ -65,7 +66,7 @@ class PositionCache:
 
 
 @record
-class PositionEmbedding:
+class PositionEmbedding(KitLayer):
     """Adds weight[t] to step t of each sequence. Only real steps are counted."""
 
     weight: Float[Array, "length dim"]

@@ -10,6 +10,7 @@ from typednn.core.record import field, record
 from typednn.core.settings import require_count
 from typednn.layers.context import Context
 from typednn.layers.parameters import as_rows, he_uniform, project, sum_over, weight_grad
+from typednn.layers.protocol import KitLayer
 from typednn.ops.random import Seed
 
 
@@ -19,7 +20,7 @@ class LinearCache:
 
 
 @record
-class Linear:
+class Linear(KitLayer):
     """y = x @ weight + bias, along the last axis."""
 
     weight: Float[Array, "in out"]

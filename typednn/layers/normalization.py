@@ -15,6 +15,7 @@ from typednn.core.settings import parameter_dtype, require_count, require_positi
 from typednn.layers.context import Context
 from typednn.layers.masks import only, real_positions
 from typednn.layers.parameters import bias_grad, plus, sum_over, zeros_if
+from typednn.layers.protocol import KitLayer
 
 
 @record
@@ -24,7 +25,7 @@ class NormCache:
 
 
 @record
-class LayerNorm:
+class LayerNorm(KitLayer):
     """y = (x - mean) / sqrt(variance + eps) * weight + bias, over each position's features."""
 
     weight: Float[Array, "dim"] = field(role="no_decay")
@@ -58,7 +59,7 @@ class LayerNorm:
 
 
 @record
-class RMSNorm:
+class RMSNorm(KitLayer):
     """y = x / sqrt(mean(x * x) + eps) * weight. By default, `eps` is that of the dtype."""
 
     weight: Float[Array, "dim"] = field(role="no_decay")
@@ -99,7 +100,7 @@ class GroupNormCache:
 
 
 @record
-class GroupNorm:
+class GroupNorm(KitLayer):
     """Like `LayerNorm`, but over all the positions of a sample and one group of its channels."""
 
     weight: Float[Array, "dim"] = field(role="no_decay")
@@ -154,7 +155,7 @@ class BatchNormCache:
 
 
 @record
-class BatchNorm:
+class BatchNorm(KitLayer):
     """Like `LayerNorm`, but each channel by itself, over all real positions of the batch.
 
     Evaluation uses running statistics instead, which each training step moves by `momentum`.

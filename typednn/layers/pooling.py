@@ -10,9 +10,10 @@ from typednn.layers.calls import require_gradient
 from typednn.layers.context import Context
 from typednn.layers.masks import only, real_positions, real_rows
 from typednn.layers.parameters import sum_over
-from typednn.layers.sliding import Sizes, Sliding, both_sides, pair
+from typednn.layers.protocol import KitLayer
+from typednn.layers.sliding import Sliding
 from typednn.ops.pooling import max_pool2d, max_pool2d_grad, sum_pool2d, sum_pool2d_grad
-from typednn.ops.window import Window
+from typednn.ops.window import Sizes, Window, both_sides, pair
 
 
 @record
@@ -110,7 +111,7 @@ class AvgPool2d(_Pool2d):
 
 
 @record
-class GlobalAvgPool:
+class GlobalAvgPool(KitLayer):
     """Each channel's mean over all the real positions of a sequence or an image."""
 
     def forward(

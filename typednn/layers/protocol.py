@@ -6,12 +6,13 @@ from typing import Any, ClassVar, Protocol, Self, TypeVar, runtime_checkable
 import numpy as np
 
 from typednn.core.annotations import DType
+from typednn.core.calls import current_hook
 from typednn.core.checked import require_cache
 from typednn.core.nodes import is_array, is_layer, walk
 from typednn.core.structure import structure_of
 from typednn.core.tree import map_arrays
 from typednn.core.verify import describe
-from typednn.layers.calls import backward_part, forward_part
+from typednn.layers.calls import backward_part, forward_part, keeping_caches
 from typednn.layers.context import Context
 from typednn.layers.masks import only, real_elements, with_finite_padding
 
@@ -61,20 +62,34 @@ def forward(
     Floating-point inputs and outputs take the dtype of the layer's parameters. Padding becomes
     zero: a NaN there would reach the weights' gradients, even when multiplied by zero.
     """
-    layout = structure_of(layer)
     if not hasattr(layer, "forward"):
         require_layer("the model", layer)
+    y, cache = forward_part(layer, None, *prepared(layer, x, ctx))
+    return in_precision(structure_of(layer).precision, y), cache
+
+
+def prepared(layer: object, x: Any, ctx: Context | None) -> tuple[Any, Context]:
+    hook = current_hook()
+    ctx = hook.context(x, ctx) if hook else ctx
     if ctx is None:
         ctx = _evaluation()
     elif not isinstance(ctx, Context):
         raise TypeError(f"ctx must be state.context() or a tn.Context, but is {describe(ctx)}")
-    if ctx.mask is not None and not is_array(x):
+    if ctx.mask is None or (hook and not hook.clears_padding):
+        pass
+    elif not is_array(x):
         x = map_arrays(functools.partial(with_finite_padding, ctx.mask), x)
-    elif ctx.mask is not None and isinstance(x, np.ndarray) and x.dtype.kind == "f":
+    elif isinstance(x, np.ndarray) and x.dtype.kind == "f":
         x = only(real_elements(layer, ctx, x), x)
-    x = _in_precision(layout.precision, x)
-    y, cache = forward_part(layer, None, x, ctx)
-    return _in_precision(layout.precision, y), cache
+    return in_precision(structure_of(layer).precision, x), ctx
+
+
+class KitLayer:
+    """`layer(x, ctx)` is the output of `tn.forward`."""
+
+    def __call__(self: HasForward[Output, object], x: object, ctx: Context | None = None) -> Output:
+        with keeping_caches(False):
+            return forward(self, x, ctx)[0]
 
 
 def backward(
@@ -84,11 +99,11 @@ def backward(
     if cache is None:
         require_cache(layer)
     layout = structure_of(layer)
-    grad = _in_precision(layout.precision, grad)
+    grad = in_precision(layout.precision, grad)
     grad_x, grads = backward_part(layer, cache, grad)
     if structure_of(grads).leaves != layout.leaves:  # as after dividing by `np.sqrt(4)`, a float64
-        grads = _in_precision(layout.precision, grads)
-    return _in_precision(layout.precision, grad_x), grads
+        grads = in_precision(layout.precision, grads)
+    return in_precision(layout.precision, grad_x), grads
 
 
 @functools.cache
@@ -96,7 +111,7 @@ def _evaluation() -> Context:
     return Context()
 
 
-def _in_precision(dtype: DType | None, data: Any) -> Any:
+def in_precision(dtype: DType | None, data: Any) -> Any:
     if dtype is None or (type(data) is np.ndarray and data.dtype == dtype):
         return data
     return map_arrays(lambda x: x.astype(dtype, copy=False) if x.dtype.kind == "f" else x, data)

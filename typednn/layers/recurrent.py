@@ -14,6 +14,7 @@ from typednn.core.settings import require_count
 from typednn.layers.context import Context
 from typednn.layers.masks import only, real_positions
 from typednn.layers.parameters import bias_grad, plus, project, uniform, weight_grad
+from typednn.layers.protocol import KitLayer
 from typednn.ops.random import Seed
 from typednn.ops.scan import scan
 
@@ -29,7 +30,7 @@ class RecurrentCache:
 
 
 @record
-class _Recurrent:
+class _Recurrent(KitLayer):
     """The loop over time. A subclass gives one step of it, forwards and backwards.
 
     The state is a tuple of arrays, the first of which is the output. It starts at zero and passes

@@ -13,6 +13,7 @@ from typednn.core.settings import require_count
 from typednn.layers.calls import require_gradient
 from typednn.layers.context import Context
 from typednn.layers.masks import only, real_elements, real_rows
+from typednn.layers.protocol import KitLayer
 
 
 @record
@@ -22,7 +23,7 @@ class ReshapeCache:
     real: Bool[Array, "..."] | None = None
 
 
-class _Reshaping:
+class _Reshaping(KitLayer):
     def backward(
         self, cache: ReshapeCache, grad: Float[Array, "batch ..."]
     ) -> tuple[Float[Array, "batch ..."], Self]:

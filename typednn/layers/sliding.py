@@ -1,7 +1,5 @@
 """What convolution and pooling layers share: settings, output shapes, and masks under a window."""
 
-from typing import Any, TypeAlias
-
 import numpy as np
 
 from typednn.core import dims
@@ -10,32 +8,15 @@ from typednn.core.calls import describe_layer
 from typednn.core.errors import ShapeError
 from typednn.core.flow import Flow
 from typednn.core.report import Entry, Mismatch, first_conflict
-from typednn.core.settings import require_count
 from typednn.layers.calls import require_gradient
 from typednn.layers.context import Context
 from typednn.layers.masks import real_positions
+from typednn.layers.protocol import KitLayer
 from typednn.ops.require import require
 from typednn.ops.window import Pair, Window
 
-# One number for both axes, or the height's and the width's.
-Sizes: TypeAlias = int | Pair
 
-
-def pair(name: str, value: Any, minimum: int = 1) -> Pair:
-    values = tuple(value) if isinstance(value, tuple | list) else (value, value)
-    if len(values) != 2:
-        raise ValueError(f"{name} must be one number or two, not {value!r}")
-    for number in values:
-        require_count(name, number, minimum)
-    return int(values[0]), int(values[1])
-
-
-def both_sides(padding: Sizes) -> tuple[Pair, Pair]:
-    height, width = pair("padding", padding, 0)
-    return (height, height), (width, width)
-
-
-class Sliding:
+class Sliding(KitLayer):
     """A layer that slides a `window` over the axes between the batch and the channels."""
 
     _pattern = "batch height width in"

@@ -5,14 +5,8 @@ import numpy as np
 from typednn.core.annotations import Array, Float
 from typednn.core.record import record
 from typednn.layers.context import Context
-
-
-def softmax(x: Float[Array, "*batch classes"]) -> Float[Array, "*batch classes"]:
-    """A score of -inf has probability 0, even in a row that holds nothing else."""
-    top = np.maximum(x.max(axis=-1, keepdims=True), np.finfo(x.dtype).min)
-    exp = np.exp(x - top)
-    probs: Array = exp * (1 / np.maximum(exp.sum(axis=-1, keepdims=True), 1))
-    return probs
+from typednn.layers.protocol import KitLayer
+from typednn.ops.logistic import softmax
 
 
 @record
@@ -21,7 +15,7 @@ class SoftmaxCache:
 
 
 @record
-class Softmax:
+class Softmax(KitLayer):
     """y = exp(x) / sum(exp(x)), along the last axis. `CrossEntropy` has its own: give it logits."""
 
     def forward(

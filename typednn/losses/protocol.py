@@ -1,8 +1,12 @@
 """What a loss is."""
 
-from typing import Any, Protocol, runtime_checkable
+from collections.abc import Callable
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from typednn.core.annotations import Array, Float
+
+# Of the outputs and the targets: one value a row or position, or one number.
+LossFunction: TypeAlias = Callable[[Any, Any], Any]
 
 
 class LossCache(Protocol):

@@ -251,6 +251,8 @@ class Evaluator:
             else:
                 kwargs[name or "**"] = value
         result = ANYTHING
+        if isinstance(callee, Record):
+            callee = library.attribute(callee, "__call__", self.host)
         if isinstance(callee, Rule) and callee.is_numpy:
             return operators.apply_numpy(callee.name, callee.apply, [*callee.bound, *args], kwargs)
         if isinstance(callee, Rule):
@@ -259,8 +261,6 @@ class Evaluator:
             result = library.construct(callee.info, args, kwargs, self.host)
             note_tested(args if self._is_testing else ())
         else:
-            if isinstance(callee, Record):
-                callee = calls.attribute(callee, "__call__", self.host)
             if isinstance(callee, Function):
                 result = calls.call(callee, args, kwargs, self.host)
             if not isinstance(result, Array | Record):

@@ -1,7 +1,7 @@
 """Following a shape through a model.
 
-A layer's rule is the annotation of its `forward`. Only the layers that wire others together, and
-the functions that run a model, are known by name.
+A layer's rule is the annotation of its `forward`, or of a module's `__call__`. Only the layers that
+wire others together, and the functions that run a model, are known by name.
 """
 
 from collections.abc import Iterator
@@ -20,6 +20,8 @@ from typednn.mypy_plugin.values import ANYTHING, Array, Function, Record, Value,
 SEQUENTIAL = "typednn.layers.sequential.Sequential"
 CONCAT = "typednn.layers.structure.Concat"
 FLATTEN = "typednn.layers.reshaping.Flatten"
+MODULE = "typednn.derive.module.Module"
+KIT_LAYER = "typednn.layers.protocol.KitLayer"
 ACTS_LIKE = "<acts like>"  # in place of a structure's fields: one layer with the same shapes
 
 
@@ -46,10 +48,12 @@ def output(layer: Value, x: Value, path: str, host: Host) -> Value:
         return Array((x.shape[0], product(x.shape[1:])))
     parts = _parts(layer) if kind in RULES else None
     if parts is None:
-        method = calls.attribute(layer, "forward", host)
+        method = _annotated_method(layer, host)
         if not isinstance(method, Function):
             return ANYTHING
         result = calls.call(Function(where, method.signature, method.owner), [x], {}, host)
+        if is_module(layer):
+            return result
         return result[0] if is_closed(result) and result else ANYTHING
     merge = RULES[kind].merge
     if merge and isinstance(x, Array):
@@ -65,6 +69,14 @@ def output(layer: Value, x: Value, path: str, host: Host) -> Value:
         shapes.append(None if part is None else _shape(y))
         x = x if merge else y
     return Array(merge(where, _shape(x), shapes)) if merge else x
+
+
+def is_module(layer: Record) -> bool:
+    return layer.info.has_base(MODULE)
+
+
+def _annotated_method(layer: Record, host: Host) -> Value:
+    return calls.attribute(layer, "__call__" if is_module(layer) else "forward", host)
 
 
 def _shape(x: Value) -> PartialShape:
@@ -119,10 +131,11 @@ def _keeps_shape(layer: Value, host: Host) -> bool:
 
 def _patterns(layer: Record, host: Host) -> tuple[dims.Pattern, dims.Pattern | None] | None:
     """The annotations of the input and the output."""
-    method = calls.attribute(layer, "forward", host)
+    method = _annotated_method(layer, host)
     if not (isinstance(method, Function) and method.signature.arg_types):
         return None
-    results = declared.tuple_items(method.signature.ret_type)
+    returned = method.signature.ret_type
+    results = [returned] if is_module(layer) else declared.tuple_items(returned)
     takes, gives = mark_of(method.signature.arg_types[0]), mark_of(results[0] if results else None)
     return takes and (declared.pattern_of(takes.dims), gives and declared.pattern_of(gives.dims))
 

@@ -38,8 +38,13 @@ def construct(
 def attribute(base: Record | Class, name: str, host: Host) -> Value:
     if isinstance(base, Class) and (base.info.fullname, name) == (_TRAIN_STATE, "init"):
         return Rule(name, lambda model, *_, **__: Record(base.info, (), {"model": model}))
-    if isinstance(base, Record) and base.info.fullname in containers.RULES and name == "forward":
+    if not isinstance(base, Record):
+        return calls.attribute(base, name, host)
+    if name == "forward" and (base.info.fullname in containers.RULES or layers.is_module(base)):
         return Rule(name, lambda x, ctx: _forward(host, base, x))
+    home = base.info.get_containing_type_info(name)
+    if name == "__call__" and home and home.fullname == layers.KIT_LAYER:
+        return Rule(name, lambda x, ctx=None: _predict(host, base, x))
     return calls.attribute(base, name, host)
 
 

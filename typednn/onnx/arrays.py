@@ -49,7 +49,7 @@ def _scatter(builder: Builder, node: Node[Scatter], x: str, rows: str, values: s
     shape, dtype = node.args[2].shape, working_dtype("ScatterElements", node.dtype)
     places = builder.expand(builder.reshape(rows, (shape[0], *[1] * len(shape[1:]))), shape)
     x, values = (builder.cast(array, node.dtype, dtype) for array in (x, values))
-    reduction = "add" if node.op.adds else "none"
+    reduction = node.op.combine[:3] or "none"
     result = builder.op("ScatterElements", x, places, values, axis=0, reduction=reduction)
     return builder.cast(result, dtype, node.dtype)
 
@@ -81,21 +81,27 @@ def _reduction(builder: Builder, node: Node[Reduce], x: str) -> str:
 
 
 def _sort(builder: Builder, node: Node[Sort], x: str) -> str:
-    axis, dtype = node.op.axis, working_dtype("TopK", node.dtype)
+    axis, source = node.op.axis, node.args[0].dtype
+    dtype = working_dtype("TopK", source)
     if dtype == np.uint64:
-        refuse(node, "sort of uint64")
+        refuse(node, f"{node.op.name} of uint64")
 
     def ascending(array: str) -> str:
-        count = builder.sizes([node.shape[axis]])
-        values = builder.op("TopK", array, count, axis=axis, largest=0)
-        builder.nodes[-1].output.append(builder.fresh("indices"))
-        return values
+        """Its indices, of which `TopK` gives the lower first in a tie."""
+        builder.op("TopK", array, builder.sizes([node.shape[axis]]), axis=axis, largest=0)
+        builder.nodes[-1].output.append(indices := builder.fresh("indices"))
+        return indices
 
-    if dtype.kind != "f":
-        return builder.cast(ascending(builder.cast(x, node.dtype, dtype)), dtype, node.dtype)
-    flags, infinity = nan_flags(builder, x, dtype), builder.constant(np.array(np.inf, dtype))
-    numbers = ascending(unless_flagged(builder, flags, x, dtype, infinity))
-    return unless_flagged(builder, ascending(flags), numbers, dtype)
+    def taken(array: str, indices: str) -> str:
+        return builder.op("GatherElements", array, indices, axis=axis)
+
+    if dtype.kind == "f":  # NaN goes last
+        flags, infinity = nan_flags(builder, x, dtype), builder.constant(np.array(np.inf, dtype))
+        order = ascending(unless_flagged(builder, flags, x, dtype, infinity))
+        order = taken(order, ascending(taken(flags, order)))
+    else:
+        order = ascending(builder.cast(x, source, dtype))
+    return order if node.op.name == "argsort" else taken(x, order)
 
 
 def nan_flags(builder: Builder, x: str, dtype: DType) -> str:
@@ -153,7 +159,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "slice": _slice,
     "pad": _pad,
     "concatenate": _along_axis("Concat"),
-    "sort": _sort,
+    **dict.fromkeys(names_of(Sort), _sort),
     "take": _along_axis("Gather"),
     "take_along_axis": _along_axis("GatherElements"),
     "scatter": _scatter,

@@ -6,11 +6,11 @@ import numpy as np
 
 from typednn.core.annotations import Array, DType, Shape
 from typednn.core.errors import ShapeError
-from typednn.core.tree import leaves, map_arrays
+from typednn.core.tree import leaves, map_arrays, with_arrays
 from typednn.graph.capture import Captured, capture
 from typednn.graph.tape import users_line
 from typednn.layers.context import as_mask
-from typednn.training.data import Batch, Data, Reader, with_arrays
+from typednn.training.data import Batch, Data, Reader
 from typednn.training.dtypes import outputs_of
 
 

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from typednn.core.calls import current_hook
 from typednn.core.dispatch import primitive
 from typednn.core.errors import ShapeError
 from typednn.core.structure import structure_of
@@ -14,7 +15,6 @@ Carry = TypeVar("Carry")
 Output = TypeVar("Output")
 
 
-@primitive
 def scan(
     step: Callable[[Carry, Any], tuple[Carry, Output]],
     carry: Carry,
@@ -27,6 +27,15 @@ def scan(
     Each is an array, or a tuple of arrays and None. The carry must keep its shapes and dtypes. With
     `reverse`, time runs backwards; output `t` still belongs to input `t`.
     """
+    if hook := current_hook():
+        step, inputs = hook.over_time(step, inputs)
+    return _loop(step, carry, inputs, reverse)
+
+
+@primitive
+def _loop(
+    step: Callable[[Carry, Any], tuple[Carry, Output]], carry: Carry, inputs: Any, reverse: bool
+) -> tuple[Carry, Output]:
     layout = structure_of(inputs)
     arrays = layout.flatten(inputs)
     times = range(scan_length(inputs))

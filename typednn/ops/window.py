@@ -2,14 +2,31 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from typednn.core.annotations import Array, DType, Shape
+from typednn.core.settings import require_count
 
 Pair: TypeAlias = tuple[int, int]
+# One number for both axes, or the height's and the width's.
+Sizes: TypeAlias = int | Pair
+
+
+def pair(name: str, value: Any, minimum: int = 1) -> Pair:
+    values = tuple(value) if isinstance(value, tuple | list) else (value, value)
+    if len(values) != 2:
+        raise ValueError(f"{name} must be one number or two, not {value!r}")
+    for number in values:
+        require_count(name, number, minimum)
+    return int(values[0]), int(values[1])
+
+
+def both_sides(padding: Sizes) -> tuple[Pair, Pair]:
+    height, width = pair("padding", padding, 0)
+    return (height, height), (width, width)
 
 
 @dataclass(frozen=True)
@@ -64,6 +81,31 @@ class Window:
                 _in_runs(pixels)[...] = _in_runs(np.ascontiguousarray(part, dtype))
         (top, _), (left, _) = self.padding
         return total[:, top : top + shape[1], left : left + shape[2]]
+
+
+def window_of(
+    size: Shape,
+    stride: Sizes,
+    padding: Sizes | str,
+    dilation: Sizes,
+    names: tuple[str, ...] = ("valid", "same", "causal"),
+) -> Window:
+    """`names` are the paddings that may be given as words."""
+    plain = Window((size[0], size[1]), pair("stride", stride), dilation=pair("dilation", dilation))
+    if not isinstance(padding, str):
+        return Window(plain.size, plain.stride, both_sides(padding), plain.dilation)
+    if padding not in names:
+        choices = " or ".join(["a number", *map(repr, names)])
+        raise ValueError(f"padding must be {choices}, not {padding!r}")
+    if padding == "valid":
+        return plain
+    if padding == "same" and plain.stride != (1, 1):
+        raise ValueError("padding='same' needs a stride of 1: give the padding as a number")
+    down, across = (
+        (span - 1, 0) if padding == "causal" else ((span - 1) // 2, span // 2)
+        for span in plain.span
+    )
+    return Window(plain.size, plain.stride, (down, across), plain.dilation)
 
 
 def gathered(view: Array) -> Array:

@@ -11,8 +11,7 @@ from sklearn.utils.class_weight import compute_class_weight, compute_sample_weig
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
 from typednn.core.annotations import Array
-from typednn.layers.softmax import softmax
-from typednn.ops.logistic import sigmoid
+from typednn.ops.logistic import sigmoid, softmax
 from typednn.sklearn.base import BaseMLP
 from typednn.sklearn.epochs import Samples
 from typednn.sklearn.private import StrOptions, is_first_partial_fit, validates_parameters

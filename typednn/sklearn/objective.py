@@ -7,6 +7,7 @@ import numpy as np
 from typednn.core.annotations import Array, Float
 from typednn.core.record import record
 from typednn.core.structure import structure_of
+from typednn.core.tree import with_arrays
 from typednn.layers.protocol import backward, forward
 from typednn.losses.binary import BinaryCrossEntropy
 from typednn.losses.cross_entropy import CrossEntropy
@@ -14,7 +15,6 @@ from typednn.losses.mean import per_weight, shares, weighted
 from typednn.losses.protocol import Loss
 from typednn.losses.regression import MSE
 from typednn.sklearn.network import Network
-from typednn.training.data import with_arrays
 from typednn.training.state import TrainState, apply_gradients
 
 

@@ -17,7 +17,7 @@ Columns: TypeAlias = dict[str, tuple[str, ...]]
 
 def remembered(model: Any) -> Columns:
     """A model that starts with a trained one takes the inputs that it took."""
-    if isinstance(model, Sequential) and model.columns is not None:
+    if _can_remember(model) and model.columns is not None:
         return dict(model.columns)
     if isinstance(model, Frozen):
         return remembered(model.layer)
@@ -26,8 +26,14 @@ def remembered(model: Any) -> Columns:
     return {place: names for place, names in first.items() if place[0] == "x"}
 
 
+def _can_remember(model: Any) -> bool:
+    """A module may have a field of its own by that name."""
+    field = getattr(model, "__dataclass_fields__", {}).get("columns")
+    return bool(field and field.metadata.get("is_label"))
+
+
 def remembering(model: Any, columns: Columns) -> Any:
-    if not isinstance(model, Sequential):
+    if not _can_remember(model):
         return model
     known = remembered(model) | columns
     return model if known == model.columns else replace(model, columns=known)
@@ -85,5 +91,5 @@ def _other_names(place: str, found: tuple[str, ...], wanted: tuple[str, ...]) ->
     ] or ["has them in another order, and some share a name"]
     return ValueError(
         f"{place} has other columns than the model is trained on: it {' and '.join(faults)}. "
-        "To give a trained Sequential new ones, use dataclasses.replace(model, columns={})."
+        "To give a trained model new ones, use dataclasses.replace(model, columns={})."
     )

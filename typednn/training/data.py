@@ -3,7 +3,7 @@
 import functools
 import math
 import zlib
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from typednn.core.errors import ShapeError
 from typednn.core.nodes import children, is_array, is_record
 from typednn.core.signature import signatures
 from typednn.core.structure import structure_of
-from typednn.core.tree import leaves, map_arrays, with_children
+from typednn.core.tree import leaves, with_arrays, with_children
 from typednn.layers.context import as_mask
 from typednn.training import tables
 from typednn.training.columns import Columns, in_known_order, remembered
@@ -160,12 +160,6 @@ class Data:
 
 
 _PARTS = Batch._fields
-
-
-def with_arrays(tree: Any, arrays: Iterable[Array]) -> Any:
-    """`tree` with other arrays, which may have other shapes, in the order of `tn.leaves`."""
-    remaining = iter(arrays)
-    return map_arrays(lambda _: next(remaining), tree)
 
 
 def _outline(part: Any, name: str, held: dict[int, Table]) -> Any:

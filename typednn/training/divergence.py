@@ -125,12 +125,13 @@ class Divergence(Generic[Model]):
         faults: list[_Fault] = []
 
         def inspect(call: Call, result: Any) -> None:
-            if faults or call.method not in ("forward", "backward") or not is_layer(call.owner):
+            if faults or not (
+                is_layer(call.owner) and (call.is_forward or call.method == "backward")
+            ):
                 return
-            is_forward = call.method == "forward"
-            values = result[0] if is_forward and isinstance(result, tuple) else result
+            values = call.output(result) if call.is_forward else result
             if not all(map(_is_finite, leaves(values).values())) and (path := call.path_in(state)):
-                what = "an output" if is_forward else "a gradient"
+                what = "an output" if call.is_forward else "a gradient"
                 faults.append(_blame(path[1:], call.owner, f"gave {what} that is not finite"))
 
         with observing(inspect):

@@ -21,6 +21,7 @@ from typednn.core.verify import takes_dtype
 from typednn.graph.capture import capture
 from typednn.graph.code import users_code
 from typednn.graph.tracer import Tracer
+from typednn.layers.calls import keeping_caches
 from typednn.layers.container import Container
 from typednn.layers.context import Context
 from typednn.layers.protocol import forward
@@ -34,7 +35,8 @@ _known: Memo[Hashable, DTypes] = Memo(256)
 
 
 def outputs_of(model: Any, batch: Any) -> Any:
-    return forward(model, batch.x, None if batch.mask is None else Context(mask=batch.mask))[0]
+    with keeping_caches(False):
+        return forward(model, batch.x, None if batch.mask is None else Context(mask=batch.mask))[0]
 
 
 def wanted_dtypes(
@@ -138,7 +140,8 @@ def _failure(model: Any, loss: Any, first_row: Callable[[], Any]) -> _Failure | 
         arrays[:] = structure_of(batch).flatten(batch)
         outputs = outputs_of(model, batch)
         if loss is not None:
-            loss.forward(outputs, batch.y)
+            with keeping_caches(False):
+                loss.forward(outputs, batch.y)
 
     # A trace might leave symbolic arrays in Python's state, and some code needs real ones.
     ways: list[Callable[..., object]] = [partial(capture, run), run]

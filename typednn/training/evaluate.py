@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -11,16 +11,18 @@ from typednn.core.dispatch import is_tracing
 from typednn.core.nodes import offers
 from typednn.core.settings import require_count
 from typednn.core.structure import structure_of
-from typednn.core.tree import map_arrays
+from typednn.core.tree import map_arrays, with_arrays
+from typednn.derive.loss import as_loss
 from typednn.engines.protocol import Engine, require_engine
 from typednn.graph.code import users_code
 from typednn.graph.tape import refuse
+from typednn.layers.calls import keeping_caches
 from typednn.layers.protocol import HasForward, Layer
 from typednn.losses.mean import per_weight, weighted
-from typednn.losses.protocol import HasAccuracy, Loss
+from typednn.losses.protocol import HasAccuracy, Loss, LossFunction
 from typednn.ops.scan import scan
 from typednn.training.columns import as_one_row
-from typednn.training.data import Batch, Data, Reader, with_arrays
+from typednn.training.data import Batch, Data, Reader
 from typednn.training.dtypes import outputs_of
 from typednn.training.feeds import FROM_SOURCE, source_of
 from typednn.training.metrics import Gathered, Metric, Metrics, by_name
@@ -89,7 +91,7 @@ def _joined(pieces: Iterator[tuple[slice, Batch, Any]], rows: int) -> Any:
 
 def evaluate(
     model: Layer,
-    loss: Loss,
+    loss: Loss | LossFunction,
     x: object,
     y: object = FROM_SOURCE,
     *,
@@ -108,6 +110,7 @@ def evaluate(
     _require_options(engine, batch_size)
     if isinstance(loss, type):
         raise TypeError(f"loss is a class: did you mean {loss.__name__}()?")
+    loss = cast(Loss, as_loss(loss))
     require_logits(model, loss)
     batch, named = Batch(x, y, mask, sample_weight), by_name(metrics)
     if is_tracing():
@@ -197,7 +200,8 @@ def _scores(
 
 
 def _scores_of(model: Layer, loss: Loss, outputs: Any, batch: Batch) -> Scores:
-    mean, cache = score(model, loss, outputs, batch.y, batch.mask, batch.sample_weight)
+    with keeping_caches(False):
+        mean, cache = score(model, loss, outputs, batch.y, batch.mask, batch.sample_weight)
     scores = {"loss": (mean, cache.total_weight)}
     if offers(loss, HasAccuracy):
         weight = position_weight(model, batch.mask, batch.sample_weight)

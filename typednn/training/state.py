@@ -14,9 +14,10 @@ from typednn.core.nodes import is_same_class, walk
 from typednn.core.record import assemble, field, label, record, replace
 from typednn.core.structure import Structure, structure_of
 from typednn.core.tree import all_marked, leaves
+from typednn.derive.loss import as_loss
 from typednn.layers.context import Context, as_mask
 from typednn.layers.protocol import Layer, refuse_shared_parameters, require_layer
-from typednn.losses.protocol import Loss
+from typednn.losses.protocol import Loss, LossFunction
 from typednn.ops.random import Seed, make_key
 from typednn.optimizers.protocol import Optimizer, Parameters, Step
 from typednn.training.soundness import require_trainable
@@ -57,10 +58,11 @@ class TrainState(Generic[Model_co]):
 
     @staticmethod
     def init(
-        model: Model, loss: Loss, optimizer: Optimizer, *, seed: Seed = 0
+        model: Model, loss: Loss | LossFunction, optimizer: Optimizer, *, seed: Seed = 0
     ) -> "TrainState[Model]":
         """`seed` settles every later random choice: the order of the data, and layers' draws."""
         require_layer("model", model)
+        loss = as_loss(loss)
         for name, part in {"loss": loss, "optimizer": optimizer}.items():
             if isinstance(part, type):
                 raise TypeError(f"{name} is a class: did you mean {part.__name__}(...)?")
@@ -82,6 +84,7 @@ class TrainState(Generic[Model_co]):
         """`dataclasses.replace` comes through here, with a new model or optimizer."""
         refuse_shared_parameters(self.model)
         object.__setattr__(self, "model", all_marked(self.model, 0))
+        object.__setattr__(self, "loss", as_loss(self.loss))
         needed = self.optimizer.init(trainable(self.model))
         problem = _first_difference(needed, self.optimizer_state)
         if isinstance(_earlier, TrainState) and _earlier.optimizer_state is self.optimizer_state:

@@ -5,7 +5,7 @@ from typing import Final
 import numpy as np
 
 import typednn as tn
-from tests.mypy_plugin.cases.parts import HIDDEN, Scale
+from tests.mypy_plugin.cases.parts import HIDDEN, Gate, Scale
 from typednn import Array, Float, Int, Linear
 
 CLASSES: Final = 3
@@ -164,3 +164,9 @@ def one_output_as_a_vector(x: Float[Array, "n 4"]) -> Float[Array, "n"]:
         return (x @ layer.weight).ravel()
 
     return scores(Linear.init(4, 1, rng=0), x)
+
+
+def modules_and_layers_that_are_called(x: Float[Array, "n 2"]) -> Float[Array, "n 3"]:
+    gate, ctx = Gate(np.ones(2)), tn.Context()
+    model = tn.sequential(gate, Linear.init(2, 3, rng=0))
+    return model(gate.forward(gate(x, ctx), ctx)[0], ctx)

@@ -73,3 +73,11 @@ class Weights:
 class Pair(NamedTuple):
     x: Float[Array, "n d"]
     y: Float[Array, "n"]
+
+
+@tn.record
+class Gate(tn.Module):
+    gain: Float[Array, "dim"]
+
+    def __call__(self, x: Float[Array, "batch dim"], ctx: tn.Context) -> Float[Array, "batch dim"]:
+        return x * self.gain

@@ -260,3 +260,15 @@ def a_block_of_another_width() -> None:
 
 def flattened_pictures(x: Float[Array, "n 8 8"]) -> None:
     tn.forward(tn.sequential(tn.Flatten(), Linear.init(60, 2, rng=0)), x)  # E: 64 in x, but 60
+
+
+def a_module_of_another_width() -> None:
+    tn.sequential(Linear.init(2, 8, rng=0), parts.Gate(np.ones(6)))  # E: 8 in x, but 6
+
+
+def after_a_module() -> None:
+    tn.sequential(parts.Gate(np.ones(6)), Linear.init(8, 2, rng=0))  # E: 6 in x, but 8
+
+
+def a_layer_that_is_called(x: Float[Array, "n 3"]) -> None:
+    Linear.init(2, 8, rng=0)(x, tn.Context())  # E: 3 in x, but 2

@@ -39,7 +39,10 @@ def _einsum(node: Node[Einsum], a: jax.Array, b: jax.Array) -> jax.Array:
 def _scatter(node: Node[Scatter], x: jax.Array, rows: jax.Array, values: jax.Array) -> jax.Array:
     if not len(rows):
         return x
-    if node.op.adds:
+    if node.op.combine in ("maximum", "minimum"):
+        extremes: jax.Array = getattr(x.at[rows], node.op.combine[:3])(values, mode="clip")
+        return extremes
+    if node.op.combine:
         dtype = np.float64 if x.dtype.kind == "f" and len(rows) > _SHORT_SUM else x.dtype
         return x.astype(dtype).at[rows].add(values.astype(dtype), mode="clip").astype(x.dtype)
     # JAX does not say which of several values for one row wins, so only the last is given.
@@ -66,6 +69,11 @@ RULES: dict[str, Callable[..., jax.Array]] = {
     ),
     "concatenate": lambda node, *parts: jnp.concatenate(parts, node.op.axis),
     "sort": lambda node, x: jnp.sort(x, node.op.axis),
+    "argsort": lambda node, x: jnp.argsort(x, node.op.axis).astype(node.dtype),
+    "solve": lambda node, a, b: jnp.linalg.solve(a, b),
+    "cholesky": lambda node, a: lax.linalg.cholesky(a, symmetrize_input=False),
+    "det_sign": lambda node, a: jnp.linalg.slogdet(a)[0],
+    "log_abs_det": lambda node, a: jnp.linalg.slogdet(a)[1],
     "take": lambda node, x, indices: jnp.take(x, indices, node.op.axis, mode="clip"),
     "take_along_axis": lambda node, x, indices: jnp.take_along_axis(
         x, indices, node.op.axis, mode="clip"

@@ -1,5 +1,12 @@
 """What each NumPy function does to symbolic arrays. Importing this registers them all."""
 
-from typednn.graph.rules import contraction, elementwise, indexing, ops, reductions, shapes
-
-__all__ = ["contraction", "elementwise", "indexing", "ops", "reductions", "shapes"]
+from typednn.graph.rules import (  # noqa: F401
+    contraction,
+    elementwise,
+    indexing,
+    matrices,
+    ops,
+    ordering,
+    reductions,
+    shapes,
+)

@@ -20,6 +20,8 @@ from typednn.graph.tracer import (
     stand_in,
     traces,
 )
+from typednn.ops.gradient import with_gradient
+from typednn.ops.logistic import sigmoid
 
 _REDUCERS: dict[str, Callable[..., Any]] = {
     "add": np.sum,
@@ -39,13 +41,23 @@ _ON_BOOLS = {
 
 def _logaddexp(a: Any, b: Any) -> Any:
     gap = np.where(a == b, 0, np.abs(a - b))  # infinity less itself would be NaN
-    return np.maximum(a, b) + np.log1p(np.exp(-gap))
+    return with_gradient(np.maximum(a, b) + np.log1p(np.exp(-gap)), _logaddexp_gradient, a, b)
+
+
+def _logaddexp_gradient(grad: Any, y: Any, a: Any, b: Any) -> list[Any]:
+    gap = np.where(np.isinf(a) & (a == b), 0, a - b)
+    return [grad * sigmoid(gap), grad * sigmoid(-gap)]
 
 
 def _hypot(a: Any, b: Any) -> Any:
     large, small = np.maximum(abs(a), abs(b)), np.minimum(abs(a), abs(b))
     ratio = np.where(large == small, 1, small / large)
-    return np.where(np.isinf(a) | np.isinf(b), np.inf, large * np.sqrt(1 + ratio * ratio))
+    y = np.where(np.isinf(a) | np.isinf(b), np.inf, large * np.sqrt(1 + ratio * ratio))
+    return with_gradient(y, _hypot_gradient, a, b)
+
+
+def _hypot_gradient(grad: Any, y: Any, a: Any, b: Any) -> list[Any]:
+    return [grad * x / np.where(y == 0, 1, y) for x in (a, b)]
 
 
 # Ufuncs said in terms of the primitives. Their arguments already have the ufunc's own dtypes.
@@ -85,8 +97,8 @@ def _ufunc(ufunc: np.ufunc, method: str, args: tuple[Any, ...], options: dict[st
     name = ufunc.__name__
     if method == "reduce" and name in _REDUCERS:
         return apply_rule(_REDUCERS[name], args, {"axis": 0} | options)
-    if method == "at" and name == "add":
-        return Tracer.rules["add_at"](*args)
+    if method == "at" and name in ("add", "maximum", "minimum"):
+        return Tracer.rules["at"](name, *args)
     if method == "outer" and not options:
         a, b = map(as_tracer, args)
         return ufunc(a.reshape(a.shape + (1,) * b.ndim), b)
@@ -214,9 +226,28 @@ def _clip(
         limits = np.iinfo(a.dtype)
         low = None if type(low) is int and low <= limits.min else low
         high = None if type(high) is int and high >= limits.max else high
-    a = a.copy() if low is None else np.maximum(a, low)
-    a = a if high is None else np.minimum(a, high)
+    a = a.copy() if low is None else with_gradient(np.maximum(a, low), _clip_gradient, a, low)
+    a = a if high is None else with_gradient(np.minimum(a, high), _clip_gradient, a, high)
     return computed(a.node) if out is None else _written("clip", out, a)
+
+
+def _clip_gradient(grad: Any, y: Any, a: Any, bound: Any) -> list[Any]:
+    """On a bound, all of it goes to the array."""
+    is_kept = (y == a) | (a != a)
+    return [np.where(is_kept, grad, 0), np.where(is_kept, 0, grad)]
+
+
+@traces(np.select)
+def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    def small(x: Any) -> Any:
+        return x if type(x) in (bool, int, float) else np.zeros(1, as_dtype(x))
+
+    # NumPy checks them, and gives the dtype.
+    dtype = np.select([*map(small, condlist)], [*map(small, choicelist)], small(default)).dtype
+    result = Tracer(lift(default, dtype))
+    for condition, choice in zip(condlist[::-1], choicelist[::-1]):
+        result = _where(condition, Tracer(lift(choice, dtype)), result)
+    return result
 
 
 @traces(np.round, np.around)

@@ -163,33 +163,35 @@ def _fitted(value: Any, shape: tuple[int, ...], x: Any) -> Node:
     return broadcast(node, shape)
 
 
-def _scatter(x: Any, key: Any, value: Any, *, adds: bool) -> Node:
+def _scatter(x: Any, key: Any, value: Any, combine: str) -> Node:
     places = Tracer(emit(Positions(), (), x.shape, np.uint32)).astype(_INDEX)[key]
     values = reshape(_fitted(value, places.shape, x), (places.size,))
     arguments = reshape(x.node, (x.size,)), reshape(places.node, (places.size,)), values
-    return reshape(emit(Scatter(adds), arguments, (x.size,), x.dtype), x.shape)
+    return reshape(emit(Scatter(combine), arguments, (x.size,), x.dtype), x.shape)
 
 
-def scatter_rows(x: Any, ids: Any, values: Any) -> Node:
-    """`x` with `values[i]` added to row `ids[i]`."""
+def scatter_rows(x: Any, ids: Any, values: Any, combine: str = "add") -> Node:
+    """`x` with `values[i]` combined with row `ids[i]`."""
     ids = checked_indices(ids, len(x), 0)
     rows = reshape(_fitted(values, ids.shape + x.shape[1:], x), (ids.size, *x.shape[1:]))
     arguments = x.node, reshape(lift(ids), (ids.size,)), rows
-    return emit(Scatter(adds=True), arguments, x.shape, x.dtype)
+    return emit(Scatter(combine), arguments, x.shape, x.dtype)
 
 
-@traces("add_at")
-def _add_at(x: Any, key: Any, values: Any) -> None:
+@traces("at")
+def _at(name: str, x: Any, key: Any, values: Any) -> None:
     if type(x) is not Tracer:
-        refuse("np.add.at into a plain array", "start from np.zeros_like(x)")
+        refuse(f"np.{name}.at into a plain array", "start from np.zeros_like(x)")
     if not np.can_cast(
         np.result_type(x, values if np.isscalar(values) else as_tracer(values)),
         x.dtype,
         "same_kind",
     ):
-        refuse(f"np.add.at of other numbers into {x.dtype}", "cast them first")
+        refuse(f"np.{name}.at of other numbers into {x.dtype}", "cast them first")
+    if x.dtype == bool and name != "add":
+        refuse(f"np.{name}.at of booleans")
     by_rows = isinstance(key, np.ndarray) and key.dtype.kind in "iu"
-    x.overwrite(scatter_rows(x, key, values) if by_rows else _scatter(x, key, values, adds=True))
+    x.overwrite(scatter_rows(x, key, values, name) if by_rows else _scatter(x, key, values, name))
 
 
 @traces("assign")
@@ -208,7 +210,7 @@ def _assign(x: Any, key: Any, value: Any) -> None:
     if all(_is_basic(item) and getattr(item, "step", None) in (None, 1) for item in items):
         x.overwrite(_with_block(x, items, _fitted(value, np.shape(_result_shape(x, key)), x)))
     else:
-        x.overwrite(_scatter(x, key, value, adds=False))
+        x.overwrite(_scatter(x, key, value, ""))
 
 
 def _with_block(x: Any, items: list[Any], value: Node) -> Node:

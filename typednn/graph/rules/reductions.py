@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from typednn.graph.primitives import Reduce
+from typednn.core.errors import ShapeError
+from typednn.graph.primitives import Reduce, Require
+from typednn.graph.rules.ops import traced_scan
 from typednn.graph.tape import emit, refuse
-from typednn.graph.tracer import Tracer, computed, lift, traces
-from typednn.ops.scan import scan
+from typednn.graph.tracer import Tracer, as_tracer, computed, lift, traces
+from typednn.ops.gradient import with_gradient
 
 
 def _axes(x: Any, axis: Any) -> tuple[int, ...]:
@@ -108,11 +110,38 @@ def _var(
     return squares / max(_count(a, axis) - ddof, 0)
 
 
+def _root(squares: Any) -> Any:
+    """Of a sum of squares, whose own gradient is zero wherever the root's would be infinite."""
+    return with_gradient(np.sqrt(squares), _root_gradient, squares)
+
+
+def _root_gradient(grad: Any, root: Any, squares: Any) -> list[Any]:
+    return [np.where(root == 0, 0, 0.5 * grad / np.where(root == 0, 1, root))]
+
+
+@traces(np.average)
+def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
+    a = as_tracer(a)
+    if weights is None:
+        return _mean(a, axis, keepdims=keepdims)
+    weights = as_tracer(weights)
+    dtype = np.average(np.ones(1, a.dtype), weights=np.ones(1, weights.dtype)).dtype
+    if weights.shape != a.shape:
+        axes = () if axis is None else normalize_axis_tuple(axis, a.ndim)
+        if weights.shape != tuple(a.shape[i] for i in axes) or axis is None:
+            raise ShapeError(f"average: weights of shape {weights.shape} do not fit {a.shape}")
+        weights = weights.transpose(np.argsort(axes).tolist())
+        weights = weights.reshape([n if i in axes else 1 for i, n in enumerate(a.shape)])
+    total = weights.sum(axis, dtype, keepdims=keepdims)
+    emit(Require("Weights sum to zero", ZeroDivisionError), (lift(total != 0),), (), bool)
+    return (a.astype(dtype) * weights).sum(axis, keepdims=keepdims) / total
+
+
 @traces(np.std)
 def _std(
     a: Any, axis: Any = None, dtype: Any = None, *, ddof: int = 0, keepdims: bool = False
 ) -> Any:
-    return np.sqrt(_var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+    return _root(_var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
 
 
 @traces(np.linalg.norm)
@@ -121,7 +150,7 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     np.linalg.norm(np.ones((1,) * x.ndim), ord, axis)  # NumPy checks that they go together
     of_vectors = len(_axes(x, axis)) == 1
     if ord is None or ord == (2 if of_vectors else "fro"):
-        return np.sqrt((x * x).sum(axis, keepdims=keepdims))
+        return _root((x * x).sum(axis, keepdims=keepdims))
     if not of_vectors or ord not in (1, np.inf):
         refuse(f"np.linalg.norm with ord={ord!r}")
     return (np.sum if ord == 1 else np.max)(np.abs(x), axis, keepdims=keepdims)
@@ -133,7 +162,7 @@ def _running(ufunc: np.ufunc, a: Any, axis: int | None = None, dtype: Any = None
     a = np.moveaxis(a.astype(np.zeros(1, a.dtype).sum(dtype=dtype).dtype), axis, 0)
     if len(a):
         start = np.full(a.shape[1:], ufunc.identity, a.dtype)
-        _, a = scan(lambda total, x: (ufunc(total, x),) * 2, start, a)
+        _, a = traced_scan(lambda total, x: (ufunc(total, x),) * 2, start, a)
     return Tracer(lift(np.moveaxis(a, 0, axis)))
 
 

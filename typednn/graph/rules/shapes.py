@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
 from typednn.core.errors import ShapeError
-from typednn.graph.primitives import Concatenate, Pad, Sort, Transpose
+from typednn.graph.primitives import Concatenate, Pad, Transpose
 from typednn.graph.tape import emit, refuse
 from typednn.graph.tracer import (
     Tracer,
@@ -221,12 +221,9 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     return a.copy()
 
 
-@traces(np.sort)
-def _sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    np.sort(np.zeros(1), kind=kind, stable=stable)  # checks these
-    a, axis = (a.ravel(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
-    is_stable = bool(stable or kind in ("stable", "mergesort"))
-    return Tracer(emit(Sort(axis, is_stable), (a.node,), a.shape, a.dtype))
+@traces(np.unstack)
+def _unstack(x: Any, *, axis: int = 0) -> Any:
+    return tuple(np.moveaxis(x, axis, 0))
 
 
 @traces(np.diff)

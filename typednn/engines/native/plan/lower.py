@@ -187,10 +187,10 @@ def _scatter(
         block.statements.append(Kernel(shape, len(shape), (store,), in_order=True))
 
     target = rows_of(result)
-    if not node.op.adds:
+    if not (combine := node.op.combine):
         put(target, new)
-    elif node.dtype != np.float32 or indices.size <= _LONGEST_SCATTER:
-        put(target, apply("add", target, new))
+    elif combine != "add" or node.dtype != np.float32 or indices.size <= _LONGEST_SCATTER:
+        put(target, apply(combine, target, new))
     else:  # all might fall on one row, so the rows in use are added up in float64
         wide = rows_of(block.allocate(node.shape, np.dtype(np.float64)))
         put(wide, target)

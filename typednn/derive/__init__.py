@@ -1,0 +1,1 @@
+"""Gradients and batched versions of NumPy code, derived from its graph."""

@@ -1,0 +1,212 @@
+"""`Module`: a layer that writes only its forward pass."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar, Protocol, Self, TypeVar
+
+import numpy as np
+
+from typednn.core.annotations import Array
+from typednn.core.calls import current_hook, describe_layer, hooked, parts_of, standing_at
+from typednn.core.checked import with_arrays_checked
+from typednn.core.dispatch import recorder, setting
+from typednn.core.errors import ShapeError
+from typednn.core.hints import signature_of
+from typednn.core.nodes import is_array
+from typednn.core.record import label, record
+from typednn.core.structure import structure_of
+from typednn.core.tree import leaves, map_arrays
+from typednn.derive.level import apply
+from typednn.derive.recording import DerivedCache, gradients, recorded
+from typednn.derive.reverse import Next
+from typednn.derive.scope import Scope, marking_only
+from typednn.derive.sublayers import Derived, is_frozen, recorded_module
+from typednn.graph.primitives import Custom
+from typednn.graph.tape import Tape
+from typednn.layers.calls import (
+    caches_are_kept,
+    keeping_caches,
+    output_mask,
+    require_same_positions,
+)
+from typednn.layers.context import Context
+from typednn.layers.protocol import in_precision, prepared
+
+Output = TypeVar("Output", covariant=True)
+
+
+class _Callable(Protocol[Output]):
+    def __call__(self, x: Any, ctx: Context, /) -> Output: ...
+
+
+@record
+class Postponed:
+    """The cache of a call that was not expected to need one."""
+
+    x: object
+    ctx: Context
+
+
+@record
+class Module(Derived):
+    """A subclass is a `@record` that writes `__call__(self, x, ctx)`, and gets the rest derived.
+
+    Once trained on data frames, it has their `columns`, as a `Sequential` does.
+    """
+
+    _: KW_ONLY
+    columns: dict[str, tuple[str, ...]] | None = label()
+
+    _annotated_method: ClassVar[str] = "__call__"
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if written := vars(cls).keys() & {"forward", "backward"}:
+            raise TypeError(
+                f"{cls.__name__} is a Module, so it writes __call__ and gets {min(written)}. "
+                "For a backward of your own, write a record that is no Module."
+            )
+        home = next((base for base in cls.__mro__ if "__call__" in vars(base)), None)
+        if home is cls or (home and not issubclass(home, Module)):
+            cls.__call__ = _as_a_layer(vars(home)["__call__"])  # type: ignore[method-assign]
+
+    def forward(self: _Callable[Output], x: Any, ctx: Context) -> tuple[Output, object]:
+        if not callable(self):
+            raise TypeError(f"{type(self).__name__} is a Module, so it needs a method __call__")
+        if caches_are_kept():
+            y, cache = _recorded_call(self, x, ctx)
+        else:
+            y, cache = self(x, ctx), Postponed(x, ctx)
+        if ctx.mask is not None and type(self).output_mask is Module.output_mask:  # type: ignore[attr-defined]
+            _require_default_mask(self, ctx.mask, x, y)
+        return y, cache
+
+    def backward(self, cache: object, grad: Any) -> tuple[Any, Self]:
+        if isinstance(cache, Postponed):
+            cache = _recorded_call(self, cache.x, cache.ctx)[1]
+        steps: Any = getattr(cache, "steps", None)
+        if not isinstance(cache, DerivedCache):
+            raise TypeError("this cache is another layer's: pass the one that forward returned")
+        given, seeds = leaves(grad), []
+        for leaf in steps.results.leaves:
+            seed = given.get(leaf.path) if leaf.dtype.kind == "f" else None
+            if leaf.dtype.kind == "f" and (shape := getattr(seed, "shape", None)) != leaf.shape:
+                raise ShapeError(
+                    f"{describe_layer(self)}.backward: grad{'.' * bool(leaf.path)}{leaf.path} has "
+                    f"shape {shape}, but the output had {leaf.shape}"
+                )
+            seeds.append(seed if seed is None else seed.astype(leaf.dtype, copy=False))
+        with marking_only():
+            grads, grad_x = gradients(steps, cache.values, seeds)  # type: ignore[arg-type]
+        # As from `Embedding`, the gradient of whole numbers is zero in floats.
+        floats = structure_of(self).precision or np.float32
+        return map_arrays(lambda g: g if g.dtype.kind == "f" else g.astype(floats), grad_x), grads
+
+    def output_mask(self, mask: Array) -> Array | None:
+        """By default, what its layers make of the mask in the order of its fields."""
+        return functools.reduce(lambda m, part: output_mask(part[1], m), parts_of(self), mask)  # type: ignore[arg-type,return-value]
+
+
+def _recorded_call(module: Any, x: Any, ctx: Context) -> tuple[Any, object]:
+    def run(traced: Any, x: Any) -> Any:
+        with setting(recorded_module, traced), marking_only():
+            return standing_at("", lambda copy: copy(x, ctx), traced)
+
+    y, trail = recorded(run, module, x)
+    return y, DerivedCache(*trail)
+
+
+def _require_default_mask(module: Any, mask: Array, x: Any, y: Any) -> None:
+    if (guess := module.output_mask(mask)) is mask:
+        require_same_positions(module, mask, x, y)
+    elif any(guess.shape != array.shape[:-1] for array in leaves(y).values()):
+        raise ShapeError(
+            f"{describe_layer(module)}: its layers would turn the mask into {guess.shape}, which "
+            "does not fit its output. Give it a method output_mask(self, mask)."
+        )
+
+
+def _as_a_layer(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`__call__`, on the input and the context that a layer is given."""
+    checked = with_arrays_checked(function)
+    parameters = list(signature_of(function).parameters.values())
+    names = [p.name for p in parameters[1:]]
+    names = ["x", "ctx"] if any(p.kind is p.VAR_POSITIONAL for p in parameters[:2]) else names
+    place = next((i for i, name in enumerate(names) if name in ("ctx", "context")), None)
+    place = 1 if place is None and len(names) == 2 else place
+
+    @functools.wraps(checked)
+    def call_module(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return _call(call_module.__wrapped__, self, names, place, list(args), kwargs)
+
+    return call_module
+
+
+def _call(
+    function: Callable[..., Any],
+    module: Any,
+    names: list[str],
+    place: int | None,
+    args: list[Any],
+    kwargs: dict[str, Any],
+) -> Any:
+    """The first argument is the input. A context is supplied if it is missing, and dropped if
+    `function` has no `place` for it."""
+    if not args and names and names[0] in kwargs:
+        args = [kwargs.pop(names[0])]
+    if not args or isinstance(args[0], Context):
+        return function(module, *args, **kwargs)
+    at = next((i for i, arg in enumerate(args) if isinstance(arg, Context)), None)
+    name = names[place] if place else "ctx"
+    is_keyword = isinstance(kwargs.get(name), Context | None)
+    ctx = args[at] if at is not None else kwargs.pop(name, None) if is_keyword else None
+    outer = current_hook()
+    x, ctx = prepared(module, args[0], ctx)
+    if isinstance(outer, Scope):
+        ctx = outer.for_a_call(x, ctx)
+    args[0] = map_arrays(lambda array: array.copy(), x)  # which it may write to
+    if at is not None:
+        args[at : at + 1] = [ctx] * (at < len(names))
+    elif place and len(args) <= place and is_keyword:
+        kwargs[name] = ctx
+    scope = Scope(ctx)
+    scope.context(x, ctx)
+    with hooked(scope), keeping_caches(True):
+        y = function(module, *args, **kwargs)
+    if isinstance(outer, Scope):
+        outer.note_mask(module, ctx)
+    return in_precision(structure_of(module).precision, y)
+
+
+def update_state(owner: object, /, **fields: Any) -> None:
+    """In `__call__`, give the next values of fields whose role is "state".
+
+    They come back among the gradients; the running call goes on seeing the present ones.
+    """
+    roles = {leaf.path: leaf.role for leaf in structure_of(owner).leaves}
+    pairs: list[tuple[Any, Any]] = []
+    for name, value in fields.items():
+        old = leaves({name: getattr(owner, name, None)})
+        paths = [name + path.removeprefix(f"[{name!r}]") for path in old]
+        if not paths or any(roles.get(path) != "state" for path in paths):
+            raise TypeError(
+                f'{type(owner).__name__}.{name} is no array with tn.field(role="state"), so '
+                "update_state cannot set it"
+            )
+        new = leaves({name: value if leaves(value) else np.asarray(value)})
+        for shown, (path, array) in zip(paths, old.items()):
+            if not is_array(new.get(path)) or new[path].shape != array.shape:
+                raise ShapeError(
+                    f"{describe_layer(owner)}: {shown} has shape {array.shape}, but its next value "
+                    f"has {getattr(new.get(path), 'shape', None)}"
+                )
+            pairs.append((array, new[path].astype(array.dtype, casting="same_kind")))
+    tape = recorder.get()
+    if pairs and isinstance(tape, Tape) and tape.is_differentiated and not is_frozen():
+        olds, news = zip(*pairs)
+        apply(Custom(_next_values, 0, len(pairs), has_state=True), [*olds, *news])
+
+
+def _next_values(grads: Any, results: Any, sources: Any, extras: list[Any]) -> list[Any]:
+    return list(map(Next, extras))

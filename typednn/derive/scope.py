@@ -1,0 +1,102 @@
+"""What a module or a differentiated function does for the layers that it calls, as `Sequential`
+does for its own: each call gets a random key and a mask of its own."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from typednn.core.annotations import Array
+from typednn.core.calls import Call, Hook, current_hook, hooked
+from typednn.core.nodes import is_array
+from typednn.core.record import replace
+from typednn.derive.sublayers import marked_forward
+from typednn.layers.calls import output_mask
+from typednn.layers.context import Context
+from typednn.layers.masks import real_rows
+from typednn.ops.random import fold_in
+from typednn.ops.scan import scan_length
+
+
+class Marking(Hook):
+    """Further in, layers look after their own parts, and only their gradients need a hand."""
+
+    def forward(self, call: Call, function: Callable[..., Any], x: Any, ctx: Any) -> Any:
+        if not isinstance(ctx, Context):  # a loss, or a record that is no layer
+            return function(call.owner, x, ctx)
+        return marked_forward(call, function, x, ctx)
+
+
+def marking_only() -> contextlib.AbstractContextManager[None]:
+    return hooked(Marking())
+
+
+class Scope(Marking):
+    """`ctx` is a module's own; a function has none."""
+
+    def __init__(self, ctx: Context | None = None, name: str = "", times: Any = ()) -> None:
+        self.ctx, self._name, self._times = ctx, name, times
+        self.clears_padding = ctx is None
+        self._uses: Counter[str | None] = Counter()
+        self._masks: list[Array] = []  # of the outputs so far
+        self._covers_last_axis: bool | None = None
+
+    def forward(self, call: Call, function: Callable[..., Any], x: Any, ctx: Any) -> Any:
+        if isinstance(ctx, Context):
+            ctx = self.for_a_call(x, ctx)
+        with marking_only():
+            result = super().forward(call, function, x, ctx)
+        if isinstance(ctx, Context):
+            self.note_mask(call.owner, ctx)
+        return result
+
+    def for_a_call(self, x: Any, ctx: Context) -> Any:
+        ctx = self.context(x, ctx)
+        earlier = self._uses[ctx.path]
+        self._uses[ctx.path] += 1
+        # A function's first call is as it would be if nothing were differentiated.
+        if not isinstance(ctx.key, np.ndarray) or not (earlier or self.ctx or self._name):
+            return ctx
+        for time in self._times:
+            ctx = replace(ctx, key=fold_in(ctx.key, time))
+        return ctx.child(f"{self._name}call {earlier}")
+
+    def note_mask(self, layer: object, ctx: Context) -> None:
+        if (mask := output_mask(layer, ctx.mask)) is not ctx.mask and mask is not None:
+            self._masks.append(mask)
+
+    def context(self, x: Any, ctx: Any) -> Any:
+        """With the mask that fits `x`, which an earlier layer may have shortened."""
+        ctx = self.ctx if ctx is None else ctx
+        if not isinstance(ctx, Context) or (mask := ctx.mask) is None or not is_array(x):
+            return ctx
+        if self._covers_last_axis is None:  # then the first input has one number a position
+            self._covers_last_axis = mask.shape == x.shape and x.dtype.kind == "f"
+        positions = x.shape[:-1] if x.dtype.kind == "f" else x.shape
+        if mask.shape == positions[: mask.ndim]:
+            return ctx
+        if fitting := [m for m in self._masks[::-1] if m.shape == positions[: m.ndim]]:
+            return ctx.with_mask(max(fitting, key=np.ndim))
+        is_pooled = positions == mask.shape[:1] and not (
+            self._covers_last_axis and mask.shape == x.shape
+        )
+        return ctx.with_mask(real_rows(mask)) if is_pooled else ctx
+
+    def over_time(self, step: Callable[..., Any], inputs: Any) -> tuple[Callable[..., Any], Any]:
+        """A traced loop runs its body once, so the step's number must be part of the key."""
+        name = f"{self._name}loop {self._uses[None]} "
+        self._uses[None] += 1
+
+        def timed(carry: Any, now: tuple[Any, Any]) -> Any:
+            with hooked(Scope(self.ctx, name, (*self._times, now[0]))):
+                return step(carry, now[1])
+
+        return timed, (np.arange(scan_length(inputs), dtype=np.uint32), inputs)
+
+
+def for_a_function() -> contextlib.AbstractContextManager[None]:
+    """Within a module or another such function, it goes on with that one's count of calls."""
+    hook = current_hook()
+    return hooked(hook if isinstance(hook, Scope) else Scope())
