@@ -1,40 +1,34 @@
 """The tables of derived gradients."""
 
-import time
 from dataclasses import replace
 
-import typednn as tn
 from benchmarks.cases import TRAINING, Case
-from benchmarks.contestants import modules, ours
 from benchmarks.race import race
 from benchmarks.report import microseconds, ratio, row, table
 from benchmarks.speed import chosen
-from typednn.graph.capture import capture
 
 PHYSICS = Case("physics", "mlp", 256, (1, 64, 64, 64, 1), 512, 2)
 
 
-def _tracing_seconds(case: Case) -> float:
-    state = ours.first_state(case, modules.network(case, tn.leaves(ours.build(case)).values()))
-    batch, timings = [array[0] for array in replace(case, steps=1).data()], []
-    for _ in range(3):
-        start = time.perf_counter()
-        capture(tn.train_step, state, *batch)
-        timings.append(time.perf_counter() - start)
-    return min(timings)
+def _step_and_call(case: Case, options) -> list[tuple[float, float, float]]:
+    """For the module and the kit: a step, a call's fixed cost, which is tracing, and memory."""
+    names, steps = ["modules.train_epoch", "ours.train_epoch"], case.steps * 8
+    short, long = (race(replace(case, steps=n), names, options.rounds) for n in (2, steps))
+    found = []
+    for name in names:
+        step = (long[name].seconds * steps - short[name].seconds * 2) / (steps - 2)
+        found.append((step, (short[name].seconds - step) * 2, long[name].megabytes))
+    return found
 
 
 def derived(options) -> None:
     """Modules against the kit; second derivatives and each sample's gradient against JAX."""
-    columns = "module, µs", "kit, µs", "time", "memory", "one trace, ms"
+    columns = "module, µs", "kit, µs", "time", "memory", "each call, ms"
     table("Modules in plain NumPy", "model", *columns)
     for case in chosen(TRAINING, options):
-        # Each call traces a module afresh, which more steps make a smaller share.
-        case = replace(case, steps=case.steps * 8)
-        own, kit = race(case, ["modules.train_epoch", "ours.train_epoch"], options.rounds).values()
-        times = microseconds(own.seconds), microseconds(kit.seconds)
-        shares = ratio(own.seconds / kit.seconds), ratio(own.megabytes / kit.megabytes)
-        row(case, *times, *shares, f"{_tracing_seconds(case) * 1e3:.1f}")
+        (own, call, memory), (kit, _, kit_memory) = _step_and_call(case, options)
+        shares = ratio(own / kit), ratio(memory / kit_memory)
+        row(case, microseconds(own), microseconds(kit), *shares, f"{call * 1e3:.1f}")
 
     table("Against JAX", "work", "model", "typednn, µs", "JAX, µs", "speed (target)")
     samples = [replace(case, steps=1, target=1) for case in TRAINING if case.name != "large"]

@@ -9,7 +9,7 @@ from benchmarks.contestants import Problem, ours
 
 
 def _linear(x, weights):
-    return x @ next(weights) + next(weights).reshape(-1)
+    return x @ next(weights) + next(weights)
 
 
 def _norm(x, weights):

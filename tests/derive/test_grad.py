@@ -32,10 +32,10 @@ def test_trees_argnums_and_aux():
     def function(tree, scale, *, shift):
         return (tree["a"] * scale + shift).sum() * tree["b"][0], {"seen": tree["a"], "name": "n"}
 
-    tree = {"a": V, "b": (2.0, np.arange(2)), "unused": V}
+    tree = {"a": V, "b": (2.0, None), "unused": V}
     (value, aux), (grads, by_scale) = tn.value_and_grad(function, (0, 1), True)(tree, 3.0, shift=1)
     assert (value, by_scale, aux["name"], type(aux["seen"])) == (36, 10, "n", np.ndarray)
-    assert_close(grads, {"a": V * 0 + 6, "b": (np.array(18), np.zeros(2)), "unused": V * 0})
+    assert_close(grads, {"a": V * 0 + 6, "b": (np.array(18), None), "unused": V * 0})
 
 
 @pytest.mark.parametrize(
@@ -44,6 +44,7 @@ def test_trees_argnums_and_aux():
         (np.sin, V, "take its sum"),
         (lambda x: (x.sum(), x), V, "has_aux=True"),
         (np.sum, np.arange(3), "by floats"),
+        (len, {"w": 2.0, "b": 5}, "argument 0['b'] is"),
         (np.argmax, V, "one float"),
     ],
 )
@@ -127,6 +128,14 @@ def test_no_silent_nan_and_the_rules_at_kinks(function, expected, engine):
     gradient = tn.grad(lambda x: function(x).sum())
     assert_close(tn.jit(gradient, engine=engine)(V), np.array(expected, float))
     assert np.isfinite(tn.jit(tn.grad(lambda x: gradient(x).sum()), engine=engine)(V)).all()
+
+
+def test_the_curvature_of_the_binary_loss_at_zero():
+    def loss(z):
+        return tn.BinaryCrossEntropy().forward(z, np.ones(1))[0]
+
+    assert tn.grad(loss)(np.zeros(1)) == -0.5
+    assert tn.grad(lambda z: tn.grad(loss)(z).sum())(np.zeros(1)) == 0.25
 
 
 def mean_loss(model, x, y, ctx):

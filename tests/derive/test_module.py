@@ -62,10 +62,11 @@ def test_a_layer_of_the_kit_has_the_same_gradients_derived_as_written(name):
     layer, x = CASES[name][:2]
     seed = normal(*layer.forward(x, TRAINING)[0].shape, seed=1)
     _, grad_x, grads = there_and_back(layer, x, TRAINING, seed)
-    derived, derived_x = tn.grad(lambda pair: loss(*pair))((layer, x))
+    derived = tn.grad(loss)(layer, x)
     trained = structure_of(layer).trained
     assert_close(*([tn.leaves(tree)[path] for path in trained] for tree in (derived, grads)))
-    assert_close(derived_x, grad_x)
+    if x.dtype.kind == "f":
+        assert_close(tn.grad(loss, 1)(layer, x), grad_x)
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if not case.random])
@@ -200,7 +201,61 @@ def test_uncompiled_it_can_print_and_branch(capsys):
     assert capsys.readouterr().out == "-2.0\n"
 
 
-def test_a_module_writes_no_backward():
+@on_each_engine
+def test_each_step_of_a_loop_and_each_compiled_call_draws_afresh(engine):
+    drop = tn.jit(tn.Dropout(0.5))
+
+    def draws(layer, x, ctx):
+        rows = tn.ops.scan(lambda c, _: (c, ctx.normal(x.shape)), x, np.arange(2))[1]
+        return np.stack([*rows, drop(x, ctx), drop(x, ctx)])
+
+    module = Calls(None, draws)
+    assert len({part.tobytes() for part in module(X, TRAINING)}) == 4
+    assert_close(run(engine, module, X)[0], module(X, TRAINING))
+
+
+def test_only_a_parameter_for_the_context_is_given_it():
+    @tn.record
+    class Flagged(tn.Module):
+        def __call__(self, x, doubles=False):
+            return x * (1 + doubles)
+
+    @tn.record
+    class Late(tn.Module):
+        def __call__(self, x, scale=1, c: tn.Context = None):
+            return x * scale * (1 + c.training)
+
+    assert_close([tn.predict(Flagged(), X), Flagged()(X, True)], [X, 2 * X])
+    assert_close([tn.forward(Late(), X, TRAINING)[0], Late()(X, 3, TRAINING)], [2 * X, 6 * X])
+
+
+@tn.record
+class Reverse(tn.Module):
+    def __call__(self, x, ctx):
+        return x[:, ::-1]
+
+    def output_mask(self, mask):
+        return mask[:, ::-1]
+
+
+@on_each_engine
+def test_a_mask_that_moves_follows_its_array(engine):
+    def ends(layers, x, ctx):
+        flip, last = layers
+        return np.stack([last(flip(x, ctx), ctx), last(x, ctx)], 1)
+
+    def in_doubt(layers, x, ctx):
+        return layers[1](layers[0](x, ctx) * 2, ctx)
+
+    x, ctx = normal(2, 4, 3), tn.Context(False, 0, lengths_mask([2, 3], 4))
+    layers = Reverse(), tn.LastStep()
+    found = tn.jit(Calls(layers, ends), engine=engine)(x, ctx)
+    assert_close(found, np.stack([x[:, 0], x[[0, 1], [1, 2]]], 1))
+    assert "moved the padding" in message_of(tn.ShapeError, Calls(layers, in_doubt), x, ctx)
+
+
+def test_a_module_writes_no_backward_and_no_init():
+    assert "@tn.record" in message_of(TypeError, type, "Own", (tn.Module,), {"__init__": print})
     message = message_of(TypeError, type, "Own", (tn.Module,), {"backward": print})
     assert "writes __call__" in message
 
@@ -235,3 +290,15 @@ def test_a_function_as_a_loss_counts_as_ours_does(extra, engine):
 def test_a_loss_of_the_wrong_shape_is_refused(loss, weight, words):
     state = tn.TrainState.init(gated(), loss, tn.SGD(0.1))
     assert words in message_of(tn.ShapeError, tn.train_step, state, X, X, sample_weight=weight)
+
+
+@on_each_engine
+def test_a_loss_may_not_compare_each_output_with_each_target(engine):
+    model, y = tn.mlp([4, 1], rng=0), X[:, 0]
+    state = tn.TrainState.init(model, squared, tn.SGD(0.1))
+    assert "all pairs" in message_of(tn.ShapeError, tn.fit, state, X, y, engine=engine)
+    assert "all pairs" in message_of(
+        tn.ShapeError, tn.evaluate, model, squared, X, y, engine=engine
+    )
+    found = tn.evaluate(model, lambda a, b: (a[:, 0] - b) ** 2, X, y, engine=engine)
+    assert found == pytest.approx(tn.evaluate(model, tn.MSE(), X, y[:, None]))

@@ -29,6 +29,10 @@ class Hook:
         """The one for a layer on this input."""
         return ctx
 
+    def key(self, key: Any) -> Any:
+        """The one to draw from."""
+        return key
+
     def over_time(self, step: Callable[..., Any], inputs: Any) -> tuple[Callable[..., Any], Any]:
         """For a scan."""
         return step, inputs

@@ -9,7 +9,6 @@ import numpy as np
 from typednn.core.annotations import Array
 from typednn.core.dispatch import is_tracing
 from typednn.core.nodes import children, is_array, is_record
-from typednn.core.structure import structure_of
 from typednn.core.tree import with_children
 from typednn.core.verify import describe
 from typednn.derive.recording import gradients, recorded
@@ -95,10 +94,18 @@ def _differentiable(args: tuple[Any, ...], place: int) -> Any:
     if not -len(args) <= place < len(args):
         raise TypeError(f"the gradient is by argument {place}, but {len(args)} came by position")
     tree = _with_scalars(args[place])
-    is_float = [leaf.dtype.kind == "f" for leaf in structure_of(tree).leaves]
-    if not (any(is_float) or is_record(tree)):
-        raise TypeError(f"a gradient is by floats, but argument {place} is {describe(tree)}")
+    _require_floats(tree, f"argument {place}")
     return tree
+
+
+def _require_floats(tree: Any, path: str) -> None:
+    """Anything else would come back as zeros, or as itself. A record may have settings."""
+    if is_record(tree) or tree is None or (is_array(tree) and tree.dtype.kind == "f"):
+        return
+    if (parts := children(tree)) is None:
+        raise TypeError(f"a gradient is by floats, but {path} is {describe(tree)}")
+    for step, part in parts:
+        _require_floats(part, path + step)
 
 
 def _symbolic(x: Any) -> Any:

@@ -5,14 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from typednn.core.annotations import Array, Float
+from typednn.core.annotations import Array, Float, Shape
 from typednn.core.errors import ShapeError
 from typednn.core.nodes import is_array, is_layer
 from typednn.core.record import record
+from typednn.core.report import reshape_advice
 from typednn.core.tree import leaves, map_arrays
 from typednn.core.verify import describe
 from typednn.derive.recording import DerivedCache, gradients, recorded
 from typednn.derive.scope import for_a_function, marking_only
+from typednn.graph.node import Graph
+from typednn.graph.primitives import Elementwise
 from typednn.layers.calls import caches_are_kept
 from typednn.losses.mean import as_float, shares, weighted
 from typednn.losses.protocol import Loss
@@ -36,7 +39,7 @@ class FunctionLoss:
     def forward(
         self, outputs: Any, targets: Any, weight: Array | None = None
     ) -> tuple[Float[Array, ""], FunctionLossCache]:
-        if not caches_are_kept():
+        if not (caches_are_kept() or _may_cross(outputs, targets)):
             mean, total = self._mean(outputs, targets, weight)
             return mean, FunctionLossCache((outputs, targets, weight), total)
         return self._recorded(outputs, targets, weight)
@@ -52,7 +55,21 @@ class FunctionLoss:
     def _recorded(self, outputs: Any, *rest: Any) -> tuple[Array, FunctionLossCache]:
         with for_a_function():
             (mean, total), trail = recorded(lambda outputs: self._mean(outputs, *rest), outputs)
+        if _may_cross(outputs, rest[0]):
+            self._refuse_crossing(trail.steps.graph, outputs.shape, rest[0].shape)
         return mean, FunctionLossCache(DerivedCache(*trail), total)
+
+    def _refuse_crossing(self, graph: Graph, outputs: Shape, targets: Shape) -> None:
+        """A mean would hide that every output has met every target."""
+        constants = set(graph.inputs[1:])
+        for node in graph.nodes:
+            found = {(arg.shape, arg in constants) for arg in node.args}
+            if isinstance(node.op, Elementwise) and found >= {(outputs, False), (targets, True)}:
+                problem = (
+                    f"the loss {_name(self.function)} broadcasts outputs of shape {outputs} "
+                    f"against targets of shape {targets}, and so compares all pairs"
+                )
+                raise ShapeError("\n".join([problem, *reshape_advice("y", targets, outputs)]))
 
     def _mean(self, outputs: Any, targets: Any, weight: Array | None) -> tuple[Array, Array]:
         name, shapes = _name(self.function), [x.shape for x in leaves(outputs).values()]
@@ -82,6 +99,14 @@ class FunctionLoss:
         values = values if has_features else values[..., None]
         share, total = shares(values, weight)
         return (values * share if weight is None else weighted(values, share)).sum(), total
+
+
+def _may_cross(outputs: Any, targets: Any) -> bool:
+    """As (n, 1) and (n,) do."""
+    if not (is_array(outputs) and is_array(targets)):
+        return False
+    short, long = sorted([outputs.shape, targets.shape], key=len)
+    return bool(long == (*short, 1) and targets.size > 1)
 
 
 def _without_junk(targets: Array, weight: Array) -> Array:

@@ -1,9 +1,11 @@
 """`Module`: a layer that writes only its forward pass."""
 
 import functools
+import inspect
+import re
 from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar, Protocol, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar, overload
 
 import numpy as np
 
@@ -40,6 +42,10 @@ class _Callable(Protocol[Output]):
     def __call__(self, x: Any, ctx: Context, /) -> Output: ...
 
 
+class _CallableAlone(Protocol[Output]):
+    def __call__(self, x: Any, /) -> Output: ...
+
+
 @record
 class Postponed:
     """The cache of a call that was not expected to need one."""
@@ -67,18 +73,27 @@ class Module(Derived):
                 f"{cls.__name__} is a Module, so it writes __call__ and gets {min(written)}. "
                 "For a backward of your own, write a record that is no Module."
             )
+        if "__init__" in vars(cls) and "__dataclass_fields__" not in vars(cls):
+            raise TypeError(
+                f"{cls.__name__} is a Module, so it has no __init__: put @tn.record above it, "
+                "declare its layers and arrays as fields, and draw them in a static method"
+            )
         home = next((base for base in cls.__mro__ if "__call__" in vars(base)), None)
         if home is cls or (home and not issubclass(home, Module)):
             cls.__call__ = _as_a_layer(vars(home)["__call__"])  # type: ignore[method-assign]
 
-    def forward(self: _Callable[Output], x: Any, ctx: Context) -> tuple[Output, object]:
+    @overload
+    def forward(self: _Callable[Output], x: Any, ctx: Context) -> tuple[Output, object]: ...
+    @overload
+    def forward(self: _CallableAlone[Output], x: Any, ctx: Context) -> tuple[Output, object]: ...
+    def forward(self: Any, x: Any, ctx: Context) -> tuple[Any, object]:
         if not callable(self):
             raise TypeError(f"{type(self).__name__} is a Module, so it needs a method __call__")
         if caches_are_kept():
             y, cache = _recorded_call(self, x, ctx)
         else:
             y, cache = self(x, ctx), Postponed(x, ctx)
-        if ctx.mask is not None and type(self).output_mask is Module.output_mask:  # type: ignore[attr-defined]
+        if ctx.mask is not None and type(self).output_mask is Module.output_mask:
             _require_default_mask(self, ctx.mask, x, y)
         return y, cache
 
@@ -131,52 +146,65 @@ def _as_a_layer(function: Callable[..., Any]) -> Callable[..., Any]:
     """`__call__`, on the input and the context that a layer is given."""
     checked = with_arrays_checked(function)
     parameters = list(signature_of(function).parameters.values())
-    names = [p.name for p in parameters[1:]]
-    names = ["x", "ctx"] if any(p.kind is p.VAR_POSITIONAL for p in parameters[:2]) else names
-    place = next((i for i, name in enumerate(names) if name in ("ctx", "context")), None)
-    place = 1 if place is None and len(names) == 2 else place
+    first, others = next(iter(parameters[1:]), None), parameters[2:]
+    is_open = first is not None and first.kind is first.VAR_POSITIONAL
+    slot = _Slot(1, "ctx") if is_open else _slot_for_context(others)
 
     @functools.wraps(checked)
     def call_module(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return _call(call_module.__wrapped__, self, names, place, list(args), kwargs)
+        if not args and first and first.name in kwargs:
+            args = (kwargs.pop(first.name),)
+        return _call(call_module.__wrapped__, self, slot, list(args), kwargs)
 
     return call_module
+
+
+class _Slot(NamedTuple):
+    place: int | None  # among the arguments, unless it is only a keyword
+    name: str
+
+
+def _slot_for_context(others: list[inspect.Parameter]) -> _Slot | None:
+    """Among the parameters after the input."""
+    for place, p in enumerate(others, 1):
+        is_bare = len(others) == 1 and p.default is p.annotation is p.empty
+        is_named = p.name == "ctx" or re.search(r"\bContext\b", str(p.annotation))
+        if p.kind is not p.VAR_KEYWORD and (is_bare or is_named):
+            return _Slot(None if p.kind is p.KEYWORD_ONLY else place, p.name)
+    return None
 
 
 def _call(
     function: Callable[..., Any],
     module: Any,
-    names: list[str],
-    place: int | None,
+    slot: _Slot | None,
     args: list[Any],
     kwargs: dict[str, Any],
 ) -> Any:
     """The first argument is the input. A context is supplied if it is missing, and dropped if
-    `function` has no `place` for it."""
-    if not args and names and names[0] in kwargs:
-        args = [kwargs.pop(names[0])]
+    `function` has no `slot` for it."""
     if not args or isinstance(args[0], Context):
         return function(module, *args, **kwargs)
+    place, name = slot or (None, "ctx")
     at = next((i for i, arg in enumerate(args) if isinstance(arg, Context)), None)
-    name = names[place] if place else "ctx"
     is_keyword = isinstance(kwargs.get(name), Context | None)
-    ctx = args[at] if at is not None else kwargs.pop(name, None) if is_keyword else None
+    ctx = args.pop(at) if at is not None else kwargs.pop(name, None) if is_keyword else None
     outer = current_hook()
     x, ctx = prepared(module, args[0], ctx)
     if isinstance(outer, Scope):
         ctx = outer.for_a_call(x, ctx)
     args[0] = map_arrays(lambda array: array.copy(), x)  # which it may write to
-    if at is not None:
-        args[at : at + 1] = [ctx] * (at < len(names))
-    elif place and len(args) <= place and is_keyword:
+    if at is not None and (at == place or (at > 1 and not slot)):
+        args.insert(at, ctx)
+    elif slot and is_keyword and (place is None or len(args) <= place):
         kwargs[name] = ctx
     scope = Scope(ctx)
-    scope.context(x, ctx)
+    scope.context(args[0], ctx)
     with hooked(scope), keeping_caches(True):
-        y = function(module, *args, **kwargs)
+        y = in_precision(structure_of(module).precision, function(module, *args, **kwargs))
     if isinstance(outer, Scope):
-        outer.note_mask(module, ctx)
-    return in_precision(structure_of(module).precision, y)
+        outer.note_mask(module, ctx, y)
+    return y
 
 
 def update_state(owner: object, /, **fields: Any) -> None:

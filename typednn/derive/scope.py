@@ -2,6 +2,7 @@
 does for its own: each call gets a random key and a mask of its own."""
 
 import contextlib
+import functools
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -9,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from typednn.core.annotations import Array
-from typednn.core.calls import Call, Hook, current_hook, hooked
-from typednn.core.nodes import is_array
+from typednn.core.calls import Call, Hook, current_hook, describe_layer, hooked
+from typednn.core.errors import ShapeError
+from typednn.core.nodes import is_array, walk
 from typednn.core.record import replace
 from typednn.derive.sublayers import marked_forward
 from typednn.layers.calls import output_mask
@@ -41,7 +43,9 @@ class Scope(Marking):
         self.clears_padding = ctx is None
         self._uses: Counter[str | None] = Counter()
         self._masks: list[Array] = []  # of the outputs so far
-        self._covers_last_axis: bool | None = None
+        self._first: tuple[Array, Array] | None = None  # the input, and its mask
+        self._by_output: dict[int, tuple[object, Array | None]] = {}  # kept, so that ids stay
+        self._mover: object = None  # a layer that has changed the mask, but not its shape
 
     def forward(self, call: Call, function: Callable[..., Any], x: Any, ctx: Any) -> Any:
         if isinstance(ctx, Context):
@@ -49,7 +53,7 @@ class Scope(Marking):
         with marking_only():
             result = super().forward(call, function, x, ctx)
         if isinstance(ctx, Context):
-            self.note_mask(call.owner, ctx)
+            self.note_mask(call.owner, ctx, call.output(result))
         return result
 
     def for_a_call(self, x: Any, ctx: Context) -> Any:
@@ -59,30 +63,52 @@ class Scope(Marking):
         # A function's first call is as it would be if nothing were differentiated.
         if not isinstance(ctx.key, np.ndarray) or not (earlier or self.ctx or self._name):
             return ctx
-        for time in self._times:
-            ctx = replace(ctx, key=fold_in(ctx.key, time))
+        ctx = replace(ctx, key=self.key(ctx.key)) if self._times else ctx
         return ctx.child(f"{self._name}call {earlier}")
 
-    def note_mask(self, layer: object, ctx: Context) -> None:
-        if (mask := output_mask(layer, ctx.mask)) is not ctx.mask and mask is not None:
+    def note_mask(self, layer: object, ctx: Context, y: object) -> None:
+        if ctx.mask is None:
+            return
+        mask = output_mask(layer, ctx.mask)
+        self._by_output[id(y)] = y, mask
+        if mask is not ctx.mask and mask is not None:
             self._masks.append(mask)
+            if mask.shape == ctx.mask.shape and any(_has_own_rule(x) for _, x in walk(layer)):
+                self._mover = layer
 
     def context(self, x: Any, ctx: Any) -> Any:
-        """With the mask that fits `x`, which an earlier layer may have shortened."""
+        """With the mask that fits `x`, which an earlier layer may have changed."""
         ctx = self.ctx if ctx is None else ctx
         if not isinstance(ctx, Context) or (mask := ctx.mask) is None or not is_array(x):
             return ctx
-        if self._covers_last_axis is None:  # then the first input has one number a position
-            self._covers_last_axis = mask.shape == x.shape and x.dtype.kind == "f"
+        if self._first is None:
+            self._first = self._by_output[id(x)] = x, mask
+        first, first_mask = self._first
+        if self._mover and mask is first_mask:
+            return ctx.with_mask(self._mask_of(x))
         positions = x.shape[:-1] if x.dtype.kind == "f" else x.shape
         if mask.shape == positions[: mask.ndim]:
             return ctx
         if fitting := [m for m in self._masks[::-1] if m.shape == positions[: m.ndim]]:
             return ctx.with_mask(max(fitting, key=np.ndim))
-        is_pooled = positions == mask.shape[:1] and not (
-            self._covers_last_axis and mask.shape == x.shape
-        )
+        # An input may have one number for each position, and so no axis of features.
+        is_like_input = first.dtype.kind == "f" and first.shape == first_mask.shape == x.shape
+        is_pooled = positions == mask.shape[:1] and not is_like_input
         return ctx.with_mask(real_rows(mask)) if is_pooled else ctx
+
+    def _mask_of(self, x: Array) -> Array | None:
+        """Where shapes cannot tell. A copy counts as the caller's own choice from then on."""
+        if id(x) not in self._by_output:
+            raise ShapeError(
+                f"{describe_layer(self._mover)} has moved the padding, so the mask of an array "
+                "computed since is in doubt: give the next layer ctx.with_mask(mask.copy()), "
+                "with the mask from tn.output_mask or ctx.mask"
+            )
+        mask = self._by_output[id(x)][1]
+        return mask if mask is None else mask.copy()
+
+    def key(self, key: Any) -> Any:
+        return functools.reduce(fold_in, self._times, key)
 
     def over_time(self, step: Callable[..., Any], inputs: Any) -> tuple[Callable[..., Any], Any]:
         """A traced loop runs its body once, so the step's number must be part of the key."""
@@ -94,6 +120,10 @@ class Scope(Marking):
                 return step(carry, now[1])
 
         return timed, (np.arange(scan_length(inputs), dtype=np.uint32), inputs)
+
+
+def _has_own_rule(layer: object) -> bool:
+    return hasattr(layer, "output_mask") and not layer.output_mask.__module__.startswith("typednn.")
 
 
 def for_a_function() -> contextlib.AbstractContextManager[None]:

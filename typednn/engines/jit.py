@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from typednn.core.annotations import Array
+from typednn.core.calls import current_hook
 from typednn.core.dispatch import is_tracing
 from typednn.core.errors import TraceError
 from typednn.core.memo import Memo
@@ -40,7 +41,7 @@ def jit(function: Callable[P, R], *, engine: Engine = "native") -> Callable[P, R
 
     @functools.wraps(function)
     def call_compiled(*args: Any, **kwargs: Any) -> Any:
-        if is_tracing():
+        if is_tracing() or current_hook():  # a module must see each call of its layers
             return function(*args, **kwargs)
         if kwargs:
             args = function, args, kwargs

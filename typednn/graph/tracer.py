@@ -187,7 +187,7 @@ class Tracer(Symbolic, NDArrayOperatorsMixin):
             refuse(
                 operation,
                 "the result would have no gradient. Keep it as an array, as with np.stack or "
-                "np.zeros_like, or say tn.stop_gradient(x) if none is wanted",
+                "np.zeros_like(x, shape=...), or say tn.stop_gradient(x) if none is wanted",
             )
         return self.node.value
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from typednn.core.annotations import Array, Bool, Float, Int, Shape, UInt32
+from typednn.core.calls import current_hook
 from typednn.core.record import field, record, replace, with_setting
 from typednn.ops.random import Seed, fold_in, make_key, random_bits
 from typednn.ops.require import require
@@ -70,6 +71,8 @@ class Context:
                 "use state.context() or tn.Context(training=True, key=seed)"
             )
         key = fold_in(self.key, f"{self.path}:{stream}")
+        if hook := current_hook():
+            key = hook.key(key)
         if self.step is not None:
             key = fold_in(key, self.step)
         sizes = tuple(map(int, np.atleast_1d(shape)))

@@ -58,8 +58,11 @@ class BinaryCrossEntropy:
                 require_shape(self, "pos_weight", self.pos_weight, logits.shape[1:][-1:])
             yes = yes * self.pos_weight.astype(logits.dtype).squeeze()
         # -log(sigmoid(x)) = max(-x, 0) + log(1 + exp(-|x|)), which cannot overflow.
-        losses = weighted(np.maximum(-logits, 0), yes) + weighted(np.maximum(logits, 0), no)
-        loss = (losses + (yes + no) * np.log1p(np.exp(-np.abs(logits)))).sum()
+        # One test decides the maximum and |x|, so that derived gradients are right at 0 too.
+        is_yes = logits >= 0
+        size = np.where(is_yes, logits, -logits)
+        losses = weighted(size, np.where(is_yes, no, yes))
+        loss = (losses + (yes + no) * np.log1p(np.exp(-size))).sum()
         return loss, BinaryCache(no * sigmoid(logits) - yes * sigmoid(-logits), total_weight)
 
     def backward(self, cache: BinaryCache) -> Float[Array, "*shape"]:

@@ -121,7 +121,10 @@ def _ufunc(ufunc: np.ufunc, method: str, args: tuple[Any, ...], options: dict[st
 
 def _written(name: str, out: Any, result: Any) -> Any:
     if type(out) is not Tracer:
-        refuse(f"np.{name} into a plain array", "write `a = a + b`, or start from np.zeros_like(x)")
+        refuse(
+            f"np.{name} into a plain array",
+            "write `a = a + b`, or start from np.zeros_like(x, shape=...)",
+        )
     if out.is_scalar:  # a NumPy scalar cannot change, so `+=` makes a new one
         return result
     if not np.can_cast(result.dtype, out.dtype, "same_kind"):

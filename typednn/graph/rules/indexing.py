@@ -181,7 +181,7 @@ def scatter_rows(x: Any, ids: Any, values: Any, combine: str = "add") -> Node:
 @traces("at")
 def _at(name: str, x: Any, key: Any, values: Any) -> None:
     if type(x) is not Tracer:
-        refuse(f"np.{name}.at into a plain array", "start from np.zeros_like(x)")
+        refuse(f"np.{name}.at into a plain array", "start from np.zeros_like(x, shape=...)")
     if not np.can_cast(
         np.result_type(x, values if np.isscalar(values) else as_tracer(values)),
         x.dtype,
