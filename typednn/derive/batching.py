@@ -4,19 +4,17 @@ import dataclasses
 import functools
 import string
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
-from typednn.derive.level import apply
+from typednn.derive.level import apply, rule_for
 from typednn.derive.reverse import Next
 from typednn.graph import primitives as p
 from typednn.graph.node import Graph, Node, Op, Primitive, placeholder
 from typednn.graph.simplify import ancestors, checks_in
 from typednn.graph.tape import record_graph, refuse
 from typednn.graph.tracer import Tracer, lift
-
-Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 
 class Batch(NamedTuple, Generic[Op]):
@@ -40,13 +38,7 @@ def batched(x: Any, flag: bool, size: int) -> Any:
     return x if flag else np.broadcast_to(x, (size, *x.shape))
 
 
-def _batches(*kinds: type[Primitive]) -> Callable[[Rule], Rule]:
-    def enter(rule: Rule) -> Rule:
-        for kind in kinds:
-            kind.batched = staticmethod(rule)  # type: ignore[method-assign]
-        return rule
-
-    return enter
+_batches = functools.partial(rule_for, "batched")
 
 
 def batched_nodes(graph: Graph, flags: Sequence[bool]) -> set[Node]:

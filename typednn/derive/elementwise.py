@@ -13,7 +13,7 @@ from typednn.graph.rules.ops import summed_to
 
 def _if_larger(g: Any, a: Any, b: Any) -> Any:
     """A tie is shared."""
-    return np.where(a < b, 0, np.where(a == b, 0.5 * g, g))
+    return np.where(a < b, 0, g * np.where(a == b, g.dtype.type(0.5), 1))
 
 
 def _by_base(g: Any, y: Any, a: Any, b: Any) -> Any:

@@ -1,7 +1,7 @@
-"""Applying a primitive to arrays: at once, or on the trace that is under way."""
+"""What rules share. They apply primitives to arrays: at once, or on the trace that is under way."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,19 @@ from typednn.graph.node import Node, Primitive, placeholder
 from typednn.graph.primitives import Item
 from typednn.graph.replay import replay
 from typednn.graph.tracer import Tracer, lift
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+
+def rule_for(method: str, *kinds: type[Primitive]) -> Callable[[Rule], Rule]:
+    """Enter a rule in the table of primitives, as this method of theirs."""
+
+    def enter(rule: Rule) -> Rule:
+        for kind in kinds:
+            setattr(kind, method, staticmethod(rule))
+        return rule
+
+    return enter
 
 
 def apply(op: Primitive, args: Sequence[Any], shape: Shape = (), dtype: Any = bool) -> Any:

@@ -3,16 +3,14 @@
 import functools
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
-from typednn.derive.level import filled
-from typednn.graph.node import Graph, Node, Op, Primitive
+from typednn.derive.level import filled, rule_for
+from typednn.graph.node import Graph, Node, Op
 from typednn.graph.primitives import Item, Scan, Slice
-
-Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 
 class Back(NamedTuple, Generic[Op]):
@@ -41,15 +39,8 @@ class Part(NamedTuple):
     grad: Any
 
 
-def gradients_of(*kinds: type[Primitive]) -> Callable[[Rule], Rule]:
-    """Enter a rule that gives, for each argument, an array, a `Part`, a `Next` or None."""
-
-    def enter(rule: Rule) -> Rule:
-        for kind in kinds:
-            kind.gradients = staticmethod(rule)  # type: ignore[method-assign]
-        return rule
-
-    return enter
+# Such a rule gives, for each argument, an array, a `Part`, a `Next` or None.
+gradients_of = functools.partial(rule_for, "gradients")
 
 
 def active_nodes(graph: Graph, wanted: Sequence[bool]) -> set[Node]:
