@@ -256,6 +256,9 @@ def test_a_mask_that_moves_follows_its_array(engine):
 
 def test_a_module_writes_no_backward_and_no_init():
     assert "@tn.record" in message_of(TypeError, type, "Own", (tn.Module,), {"__init__": print})
+    assert "@tn.record" in message_of(
+        TypeError, type("Own", (Gated,), {"__annotations__": {"w": 1}})
+    )
     message = message_of(TypeError, type, "Own", (tn.Module,), {"backward": print})
     assert "writes __call__" in message
 

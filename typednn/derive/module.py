@@ -82,6 +82,11 @@ class Module(Derived):
         if home is cls or (home and not issubclass(home, Module)):
             cls.__call__ = _as_a_layer(vars(home)["__call__"])  # type: ignore[method-assign]
 
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        if "__dataclass_fields__" not in vars(cls) and inspect.get_annotations(cls):
+            raise TypeError(f"{cls.__name__} declares fields, so put @tn.record above it")
+        return super().__new__(cls)
+
     @overload
     def forward(self: _Callable[Output], x: Any, ctx: Context) -> tuple[Output, object]: ...
     @overload
